@@ -1,0 +1,3 @@
+from bev.cli import main
+
+main()

@@ -1,0 +1,15 @@
+"""The array type, and arrays that are safe to share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+def frozen(values: ArrayLike) -> Array:
+    """A read-only float64 copy: whatever is cached from it cannot go stale."""
+    array = np.array(values, dtype=np.float64)
+    array.flags.writeable = False
+    return array

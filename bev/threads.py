@@ -1,0 +1,24 @@
+"""A thread pool for work that releases the interpreter lock, such as decoding images."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import cv2
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map in order, on as many threads as OpenCV may use (`cv2.setNumThreads`)."""
+    threads = min(cv2.getNumThreads(), 8)
+    return list(map(function, items) if threads <= 1 else _pool(os.getpid(), threads).map(function, items))
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    # Keyed by process: a forked loader inherits the pool, but not its threads.
+    return ThreadPoolExecutor(threads)
