@@ -1,0 +1,1 @@
+"""Cameras, rigs, grids and poses."""

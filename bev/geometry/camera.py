@@ -1,0 +1,103 @@
+"""A calibrated camera that follows every change made to its image."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from bev.arrays import Array, frozen
+from bev.errors import InputError
+from bev.geometry.lenses import PINHOLE, Lens
+from bev.geometry.poses import IDENTITY, is_rigid
+
+MAX_IMAGE_SIDE = 16384
+Size = tuple[int, int]  # width, height
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """Pixel (0, 0) is the centre of the top-left pixel. Points and rays are in the ego frame."""
+
+    size: Size
+    intrinsics: Array  # 3 x 3; any affine map, so that it can follow a flip or a rotation of the image
+    ego_from_camera: Array = field(default_factory=lambda: IDENTITY)
+    lens: Lens = PINHOLE
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", (int(self.size[0]), int(self.size[1])))
+        object.__setattr__(self, "intrinsics", frozen(self.intrinsics))
+        object.__setattr__(self, "ego_from_camera", frozen(self.ego_from_camera))
+        if not all(0 < side <= MAX_IMAGE_SIDE for side in self.size):
+            raise InputError(f"size {list(self.size)} must be between 1 and {MAX_IMAGE_SIDE} pixels a side")
+        if self.intrinsics.shape != (3, 3) or not np.isfinite(self.intrinsics).all():
+            raise InputError("the intrinsics must be a 3 x 3 matrix without NaN or infinity")
+        if self.focal == 0:
+            raise InputError("the focal length is zero")
+        if not is_rigid(self.ego_from_camera):
+            raise InputError("the pose must be a rotation and a translation, without NaN or infinity")
+
+    @cached_property
+    def _identity(self) -> tuple[object, ...]:
+        return self.size, self.intrinsics.tobytes(), self.ego_from_camera.tobytes(), self.lens
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Camera) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def position(self) -> Array:
+        return self.ego_from_camera[:3, 3]
+
+    @property
+    def rotation(self) -> Array:
+        return self.ego_from_camera[:3, :3]
+
+    @property
+    def focal(self) -> float:
+        """Pixels per radian on the optical axis."""
+        (a, b), (c, d) = self.intrinsics[:2, :2]
+        return float(abs(a * d - b * c) ** 0.5)
+
+    def project(self, points: Array) -> tuple[Array, Array]:
+        """(..., 3) points -> (..., 2) pixels, and whether each is in the picture."""
+        return self.project_rays(points - self.position)
+
+    def project_rays(self, directions: Array) -> tuple[Array, Array]:
+        """As `project`, for directions. Pixels are NaN where the lens forms no image."""
+        normalised, imaged = self.lens.project(directions @ self.rotation)
+        pixels = normalised @ self.intrinsics[:2, :2].T + self.intrinsics[:2, 2]
+        pixels[~imaged] = np.nan
+        u, v = pixels[..., 0], pixels[..., 1]
+        return pixels, (u >= -0.5) & (u <= self.size[0] - 0.5) & (v >= -0.5) & (v <= self.size[1] - 0.5)
+
+    def rays(self, pixels: Array) -> Array:
+        """(..., 2) pixels -> (..., 3) unit directions."""
+        normalised = (pixels - self.intrinsics[:2, 2]) @ np.linalg.inv(self.intrinsics[:2, :2]).T
+        return self.lens.unproject(normalised) @ self.rotation.T
+
+    def warped(self, new_from_old: Array, size: Size) -> "Camera":
+        """The camera of this image after a 3 x 3 affine map of its pixels."""
+        return replace(self, size=size, intrinsics=new_from_old @ self.intrinsics)
+
+    def resized(self, size: Size) -> "Camera":
+        return self.warped(resizing(size[0] / self.size[0], size[1] / self.size[1]), size)
+
+    def moved(self, new_from_ego: Array) -> "Camera":
+        return replace(self, ego_from_camera=new_from_ego @ self.ego_from_camera)
+
+
+def intrinsic_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], dtype=np.float64)
+
+
+def resizing(scale_x: float, scale_y: float) -> Array:
+    """The pixel map of a resize, which scales about the image's corner and not its first pixel's centre."""
+    return intrinsic_matrix(scale_x, scale_y, (scale_x - 1) / 2, (scale_y - 1) / 2)
+
+
+def pixel_grid(size: Size, stride: int = 1) -> Array:
+    """(rows, columns, 2): the centre of each `stride` x `stride` block of pixels."""
+    u, v = (np.arange(side // stride) * stride + (stride - 1) / 2 for side in size)
+    return np.stack(np.meshgrid(u, v), axis=-1)

@@ -1,0 +1,139 @@
+"""Lens models: from a direction in the camera frame to the normalised image plane, and back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from bev.arrays import Array
+from bev.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class Lens:
+    """An ideal pinhole. `distortion` is in OpenCV's order for the other lenses."""
+
+    distortion: tuple[float, ...] = ()
+    name: ClassVar[str] = "pinhole"
+    counts: ClassVar[tuple[int, ...]] = (0,)
+
+    def __post_init__(self) -> None:
+        if len(self.distortion) not in self.counts:
+            counts = " or ".join(map(str, self.counts))
+            raise InputError(f"a {self.name} lens takes {counts} distortion values, not {len(self.distortion)}")
+        if not np.isfinite(self.distortion).all():
+            raise InputError("distortion holds NaN or infinity")
+
+    def project(self, directions: Array) -> tuple[Array, Array]:
+        """(..., 3) -> (..., 2), and whether the lens can image each direction."""
+        ahead = directions[..., 2] > 1e-6
+        return directions[..., :2] / np.where(ahead, directions[..., 2], 1)[..., None], ahead
+
+    def unproject(self, points: Array) -> Array:
+        """(..., 2) -> (..., 3) unit directions; NaN outside the lens's image circle."""
+        directions = np.concatenate([points, np.ones_like(points[..., :1])], axis=-1)
+        return directions / np.sqrt(np.einsum("...i,...i", directions, directions))[..., None]
+
+
+@dataclass(frozen=True)
+class _RadialLens(Lens):
+    widest_angle: ClassVar[float]
+
+    def _radius(self, angle: Array) -> Array:
+        raise NotImplementedError
+
+    @cached_property
+    def _profile(self) -> tuple[Array, Array]:
+        """Image radius by angle off the axis, up to where the polynomial folds back into the picture."""
+        angles = np.linspace(0, self.widest_angle, 8192)
+        radii = self._radius(angles)
+        folds = np.flatnonzero(~(np.diff(radii) > 0))
+        end = folds[0] + 1 if len(folds) else len(angles)
+        return angles[:end], radii[:end]
+
+    def project(self, directions: Array) -> tuple[Array, Array]:
+        off_axis = np.hypot(directions[..., 0], directions[..., 1])
+        angle = np.arctan2(off_axis, directions[..., 2])
+        limit = self._profile[0][-1]
+        scale = self._radius(np.minimum(angle, limit)) / np.maximum(off_axis, 1e-12)
+        return directions[..., :2] * scale[..., None], angle <= limit
+
+    def unproject(self, points: Array) -> Array:
+        radius = np.hypot(points[..., 0], points[..., 1])
+        angles, radii = self._profile
+        angle = np.interp(radius, radii, angles, right=np.nan)
+        sideways = points * (np.sin(angle) / np.maximum(radius, 1e-12))[..., None]
+        return np.concatenate([sideways, np.cos(angle)[..., None]], axis=-1)
+
+
+@dataclass(frozen=True)
+class Fisheye(_RadialLens):
+    """Equidistant (Kannala-Brandt): k1, k2, k3, k4. Unlike OpenCV's, it also sees behind the image plane."""
+
+    name = "fisheye"
+    counts = (4,)
+    widest_angle = np.radians(125)
+
+    def _radius(self, angle: Array) -> Array:
+        return angle * _polynomial(angle * angle, self.distortion)
+
+
+@dataclass(frozen=True)
+class RadialTangential(_RadialLens):
+    """k1, k2, p1, p2[, k3[, k4, k5, k6[, s1, s2, s3, s4[, tilt x, tilt y]]]]."""
+
+    name = "radtan"
+    counts = (4, 5, 8, 12, 14)
+    widest_angle = np.radians(85)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(self.distortion[12:]):
+            raise InputError("tilted sensors are not supported; calibrate without CALIB_TILTED_MODEL")
+
+    @cached_property
+    def _terms(self) -> tuple[float, ...]:
+        return (*self.distortion, *[0.0] * 8)[:12]
+
+    def _radius(self, angle: Array) -> Array:
+        k1, k2, _, _, k3, k4, k5, k6 = self._terms[:8]
+        radius = np.tan(angle)
+        return radius * _polynomial(radius**2, (k1, k2, k3)) / _polynomial(radius**2, (k4, k5, k6))
+
+    def _decentring(self, directions: Array) -> Array:
+        p1, p2, _, _, _, _, s1, s2, s3, s4 = self._terms[2:]
+        x, y = np.moveaxis(Lens.project(self, directions)[0], -1, 0)
+        r2 = x * x + y * y
+        along_x = 2 * p1 * x * y + p2 * (r2 + 2 * x * x) + r2 * (s1 + s2 * r2)
+        along_y = 2 * p2 * x * y + p1 * (r2 + 2 * y * y) + r2 * (s3 + s4 * r2)
+        return np.stack([along_x, along_y], axis=-1)
+
+    def project(self, directions: Array) -> tuple[Array, Array]:
+        points, imaged = super().project(directions)
+        return points + self._decentring(directions), imaged
+
+    def unproject(self, points: Array) -> Array:
+        directions = super().unproject(points)
+        for _ in range(8):
+            directions = super().unproject(points - self._decentring(directions))
+        return directions
+
+
+def _polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
+    """1 + c0 x + c1 x^2 + ..."""
+    return np.polyval([*reversed(coefficients), 1.0], x)
+
+
+PINHOLE = Lens()
+LENSES = {lens.name: lens for lens in (Lens, RadialTangential, Fisheye)}
+
+
+def make_lens(name: str, distortion: tuple[float, ...] = ()) -> Lens:
+    if name not in LENSES:
+        raise unknown("lens", name, LENSES)
+    if name == Lens.name:
+        if any(distortion):
+            raise InputError("a pinhole lens has no distortion; write `lens: radtan` or `lens: fisheye`")
+        return PINHOLE
+    return LENSES[name](tuple(map(float, distortion)))

@@ -1,0 +1,70 @@
+"""Rigs that need no file."""
+
+import numpy as np
+
+from bev.geometry.camera import Camera, Size, intrinsic_matrix
+from bev.geometry.lenses import PINHOLE, Fisheye, Lens
+from bev.geometry.poses import mounted
+from bev.geometry.rig import Rig
+
+# Position, heading in degrees and focal length at 1600 pixels across, rounded from a nuScenes car.
+_RING = {
+    "CAM_FRONT_LEFT": ((1.52, 0.49, 1.51), 55, 1266),
+    "CAM_FRONT": ((1.70, 0.02, 1.51), 0, 1266),
+    "CAM_FRONT_RIGHT": ((1.55, -0.49, 1.50), -56, 1266),
+    "CAM_BACK_LEFT": ((1.04, 0.48, 1.59), 109, 1266),
+    "CAM_BACK": ((0.03, 0.00, 1.58), 180, 809),
+    "CAM_BACK_RIGHT": ((1.01, -0.48, 1.56), -111, 1266),
+}
+SIM_SIZE = (384, 176)
+
+
+def _centred(size: Size, focal: float, pose: np.ndarray, lens: Lens = PINHOLE, row: float = 0.5) -> Camera:
+    return Camera(size, intrinsic_matrix(focal, focal, (size[0] - 1) / 2, row * size[1] - 0.5), pose, lens)
+
+
+def nuscenes_rig() -> Rig:
+    """A nominal nuScenes car: what a checkpoint of the original code was trained on."""
+    return Rig(
+        {
+            name: _centred((1600, 900), focal, mounted(position, np.radians(yaw)), row=0.535)
+            for name, (position, yaw, focal) in _RING.items()
+        }
+    )
+
+
+def ring_rig(size: Size = SIM_SIZE, zoom: float = 1.0, lift: float = 0.0) -> Rig:
+    """The simulator's six cameras, laid out as on a nuScenes car, `lift` metres higher and tipped down a little."""
+    return Rig(
+        {
+            name: _centred(
+                size, zoom * focal * size[0] / 1600, mounted(np.add(at, (0, 0, lift)), np.radians(yaw), 0.06)
+            )
+            for name, (at, yaw, focal) in _RING.items()
+        }
+    )
+
+
+def random_rig(rng: np.random.Generator, size: Size = SIM_SIZE) -> Rig:
+    """Six cameras all round, with other lenses, heights and angles each time."""
+    height, cameras = rng.uniform(1.2, 2.1), {}
+    for name, ((x, y, _), yaw, _) in _RING.items():
+        fov = np.radians(rng.uniform(75, 100) if name == "CAM_BACK" else rng.uniform(58, 84))
+        position = np.array([x, y, height]) + rng.normal(0, (0.2, 0.1, 0.06))
+        pose = mounted(position, np.radians(yaw + rng.normal(0, 3)), rng.uniform(0.04, 0.1), rng.normal(0, 0.01))
+        cameras[name] = _centred(size, size[0] / 2 / np.tan(fov / 2), pose)
+    return Rig(cameras)
+
+
+def fisheye_rig(size: Size = (800, 480)) -> Rig:
+    """Four 190 degree lenses in the grille, mirrors and tailgate, tipped down as parking cameras are."""
+    mounts = {
+        "front": (3.3, 0, 0.9, 0),
+        "left": (1.9, 1, 1.1, 90),
+        "back": (-0.9, 0, 1, 180),
+        "right": (1.9, -1, 1.1, -90),
+    }
+    lens, focal = Fisheye((0.02, -0.008, 0.0, 0.0)), size[0] / np.radians(190)
+    return Rig(
+        {name: _centred(size, focal, mounted(at[:3], np.radians(at[3]), 0.25), lens) for name, at in mounts.items()}
+    )
