@@ -1,0 +1,19 @@
+"""The splat in operators that every runtime has; `bev.geometry.columns` explains its tables."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def column_splat(
+    depth: Tensor, features: Tensor, slot_points: Tensor, shared_slots: Tensor, cell_sources: Tensor
+) -> Tensor:
+    """depth (views, rows, columns, bins), features (views, rows, columns, channels) -> (cells, channels)."""
+    weights = functional.embedding(slot_points, _after_zero(depth.reshape(-1, 1)))[..., 0]
+    slots = _after_zero((weights @ features.transpose(1, 2).flatten(0, 1)).flatten(0, 1))
+    shared = functional.embedding(shared_slots, slots).sum(dim=0)
+    return functional.embedding(cell_sources, torch.cat([slots, shared]))
+
+
+def _after_zero(rows: Tensor) -> Tensor:
+    return torch.cat([rows.new_zeros(1, rows.shape[1]), rows])
