@@ -1,0 +1,1 @@
+"""A ray-cast street world with exact labels, depth and flow."""

@@ -1,0 +1,49 @@
+"""Writing pictures, videos and animations."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+
+from bev.arrays import Array
+from bev.errors import InputError
+from bev.files import atomic, write_bytes
+
+
+def write_picture(path: Path, rgb: Array) -> None:
+    if not cv2.haveImageWriter(path.name):
+        raise InputError(f"{path}: name a picture .png or .jpg")
+    options = [cv2.IMWRITE_JPEG_QUALITY, 90] if path.suffix == ".jpg" else []
+    write_bytes(path, cv2.imencode(path.suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].tobytes())
+
+
+@contextmanager
+def video_writer(path: Path, rate: float) -> Iterator[Callable[[Array], None]]:
+    """Yield a function that appends an RGB picture; all take the size of the first."""
+    writer = cv2.VideoWriter()
+    size: list[int] = []
+
+    def append(rgb: Array) -> None:
+        if not size:
+            size.extend(side // 2 * 2 for side in rgb.shape[1::-1])
+            if not writer.open(str(draft), cv2.VideoWriter.fourcc(*"mp4v"), rate, size):
+                raise InputError(f"{path}: cannot write this video; name it .mp4 or .avi")
+        writer.write(cv2.cvtColor(cv2.resize(rgb, size), cv2.COLOR_RGB2BGR))
+
+    with atomic(path) as draft:
+        try:
+            yield append
+        finally:
+            writer.release()
+
+
+def write_animation(path: Path, pictures: Sequence[Array], rate: float) -> None:
+    """A looping GIF or WebP, by the file's suffix."""
+    from PIL import Image  # a board that only predicts does without Pillow
+
+    frames = [Image.fromarray(picture) for picture in pictures]
+    if path.suffix == ".gif":
+        frames = [frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames]
+    with atomic(path) as draft:
+        frames[0].save(draft, save_all=True, append_images=frames[1:], duration=1000 / rate, loop=0)
