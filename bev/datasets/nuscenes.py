@@ -1,0 +1,120 @@
+"""Data in the nuScenes layout, read without the devkit."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bev.arrays import Array
+from bev.datasets.frame import Dataset, Frame, Truth, read_splits
+from bev.datasets.nuscenes_map import read_map
+from bev.datasets.nuscenes_tables import read_tables
+from bev.documents import read_json
+from bev.errors import concerning, notice
+from bev.geometry.boxes import Boxes
+from bev.geometry.camera import Camera
+from bev.geometry.lenses import PINHOLE
+from bev.geometry.poses import make_pose, rotation_matrices, yaw_of
+from bev.geometry.rig import Rig
+from bev.geometry.road_map import MapLayer
+
+_TELLTALE_TABLES = ("sample.json", "sample_data.json", "scene.json")
+
+
+def find_tables(path: Path) -> tuple[Path, Path] | None:
+    """The data root and its folder of tables; `path` may be either."""
+
+    def holds_tables(folder: Path) -> bool:
+        return any((folder / name).is_file() for name in _TELLTALE_TABLES)
+
+    if holds_tables(path):
+        return path.absolute().parent, path
+    versions = sorted(
+        filter(holds_tables, path.glob("[!.]*")), key=lambda folder: (folder.name != "v1.0-trainval", folder)
+    )
+    if len(versions) > 1:
+        notice(f"{path} holds several versions; reading {versions[0].name}. Name another's folder to read that one.")
+    return (path, versions[0]) if versions else None
+
+
+def official_splits() -> dict[str, list[str]]:
+    ranges = read_json(Path(__file__).with_name("official_splits.json"), dict[str, list[tuple[int, int]]])
+    return {
+        name: [f"scene-{number:04}" for first, last in spans for number in range(first, last + 1)]
+        for name, spans in ranges.items()
+    }
+
+
+class NuScenes(Dataset):
+    def __init__(self, root: Path, folder: Path) -> None:
+        self.root, self._folder = root, folder
+        self._tables = read_tables(folder)
+        self.scenes = self._tables.scenes
+        # The tables cannot hold lens distortion; a rig file beside them can.
+        self._lenses = (
+            {name: camera.lens for name, camera in Rig.load(rig).items()}
+            if (rig := root / "rig.yaml").is_file()
+            else {}
+        )
+        self._cameras: dict[tuple[int, int, int], Camera] = {}
+        self._maps: dict[str, dict[str, MapLayer]] = {}
+
+    def frame(self, index: int) -> Frame:
+        tables = self._tables
+        rows = slice(*tables.image_starts[index : index + 2])
+        calibrations = tables.image_calibrations[rows].tolist()
+        names = tables.channels[calibrations].tolist()
+        cameras = [self._camera(row, *size) for row, size in zip(calibrations, tables.image_sizes[rows], strict=True)]
+        return Frame(
+            name=str(tables.tokens[index]),
+            images={
+                name: self.root / file.decode() for name, file in zip(names, tables.image_files[rows], strict=True)
+            },
+            rig=Rig(dict(zip(names, cameras, strict=True))),
+            world_from_ego=_matrices(tables.ego_poses[index]),
+            exposure_poses=dict(zip(names, _matrices(tables.image_ego_poses[rows]), strict=True)),
+        )
+
+    def truth(self, index: int) -> Truth:
+        tables = self._tables
+        rows = slice(*tables.box_starts[index : index + 2])
+        categories = tables.category_names[tables.box_categories[rows]]
+        boxes = Boxes(_matrices(tables.box_poses[rows]), tables.box_sizes[rows], categories, tables.box_hidden[rows])
+        return Truth(boxes, self._map(tables.locations[index]))
+
+    def contents(self, indices: Array) -> tuple[set[str], set[str]]:
+        tables = self._tables
+        chosen = np.repeat(np.isin(np.arange(len(self)), indices), np.diff(tables.box_starts))
+        layers = {name for location in np.unique(tables.locations[indices]) for name in self._map(location)}
+        return set(tables.category_names[np.unique(tables.box_categories[chosen])].tolist()), layers
+
+    def own_splits(self) -> dict[str, list[str]]:
+        return read_splits(self._folder)
+
+    def splits(self) -> dict[str, list[str]]:
+        own, official, is_mini = self.own_splits(), official_splits(), "mini" in self._folder.name
+        # The mini splits cut across the full ones, so each version's own come first.
+        names = sorted(official, key=lambda name: name.startswith("mini") != is_mini)
+        return own | {name: official[name] for name in names if name not in own}
+
+    def track(self) -> tuple[Array, Array]:
+        poses = _matrices(self._tables.ego_poses)
+        return self._tables.times, np.column_stack([poses[:, :2, 3], yaw_of(poses)])
+
+    def _camera(self, row: int, width: int, height: int) -> Camera:
+        if (row, width, height) not in self._cameras:
+            tables = self._tables
+            with concerning(f"{self._folder / 'calibrated_sensor.json'}: {tables.channels[row]}"):
+                lens = self._lenses.get(tables.channels[row], PINHOLE)
+                camera = Camera((width, height), tables.intrinsics[row], _matrices(tables.mounts[row]), lens)
+            self._cameras[row, width, height] = camera
+        return self._cameras[row, width, height]
+
+    def _map(self, location: str) -> dict[str, MapLayer]:
+        if location not in self._maps:
+            path = self.root / "maps" / "expansion" / f"{location}.json"
+            self._maps[location] = read_map(path) if path.is_file() else {}
+        return self._maps[location]
+
+
+def _matrices(poses: Array) -> Array:
+    return make_pose(rotation_matrices(poses[..., 3:]), poses[..., :3])

@@ -1,0 +1,108 @@
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bev import Grid, InputError, Rig
+from bev.datasets.images import read_image
+from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels
+from bev.datasets.matching import match_names
+from bev.datasets.opening import open_dataset
+from bev.geometry.stock_rigs import ring_rig
+from bev.viz.output import video_writer
+
+
+def test_frames_are_in_numeric_order_and_may_lack_a_camera(recording, caplog):
+    (recording / "CAM_BACK/2.png").unlink()
+    (recording / "CAM_FRONT/._1.png").write_text("resource fork")
+    (recording / "lidar").mkdir()
+    dataset = open_dataset(recording)
+    assert [(frame.name, len(frame.images)) for frame in map(dataset.frame, range(3))] == [
+        ("1", 6),
+        ("2", 5),
+        ("10", 6),
+    ]
+    assert "no camera 'lidar'" in caplog.text and "1 of 3 frames lack a camera" in caplog.text
+
+
+@given(st.integers(0, 2**32 - 1), st.sampled_from(["{:.0f}", "cam_{:.0f}", "{:.6f}"]))
+def test_jittered_timestamps_are_matched(seed, form):
+    rng = np.random.default_rng(seed)
+    times = (1.7e9 + np.arange(12) * 0.1) * (1 if ".6" in form else 1e9)
+    step, kept = times[1] - times[0], np.sort(rng.permutation(12)[:8])
+    stems = {
+        "a": [form.format(time) for time in times],
+        "b": [form.format(time + rng.uniform(-0.4, 0.4) * step) for time in times[kept]],
+    }
+    matches = match_names(stems)
+    assert [name for name, _ in matches] == stems["a"]
+    assert [images["a"] for _, images in matches if "b" in images] == kept.tolist()
+
+
+def test_frame_numbers_match_exactly_whatever_their_prefix():
+    matches = match_names({"a": ["a_001", "a_002", "a_010"], "b": ["b2", "b3", "b10"]})
+    assert [images for _, images in matches] == [{"a": 0}, {"a": 1, "b": 0}, {"b": 1}, {"a": 2, "b": 2}]
+
+
+def test_cameras_with_no_frame_in_common_are_refused():
+    with pytest.raises(InputError, match="no two cameras share a frame"):
+        match_names({"a": ["x", "y"], "b": ["p", "q"]})
+
+
+def test_videos_at_different_rates_are_matched_by_time(tmp_path):
+    rig = ring_rig((64, 32)).subset(["CAM_FRONT", "CAM_BACK"])
+    for name, rate in (("CAM_FRONT", 20), ("CAM_BACK", 10)):
+        with video_writer(tmp_path / f"{name}.mp4", rate) as append:
+            for number in range(rate):
+                append(np.full((32, 64, 3), 20 + 200 * number // rate, np.uint8))
+    dataset = open_dataset(tmp_path, rig)
+    assert len(dataset) == 20 and list(dataset.frame(3).images) == ["CAM_FRONT"]
+    for index in (0, 12, 4, 18):
+        frame = dataset.frame(index)
+        assert frame.name == str(index)
+        assert [read_image(frame.images[name]).mean() for name in rig] == pytest.approx([20 + 10 * index] * 2, abs=5)
+
+
+def label(recording):
+    (recording / "boxes").mkdir()
+    box = {"centre": [10, 4, 0.8], "size": [4, 2, 1.6], "yaw": 0}
+    (recording / "boxes/1.json").write_text(json.dumps([{"category": "Car", **box}, {"category": "pallet", **box}]))
+    (recording / "boxes/2.json").write_text("[]")
+    picture = np.zeros((200, 200), np.uint8)
+    picture[:100, :50] = 255
+    (recording / "labels/drivable").mkdir(parents=True)
+    cv2.imwrite(str(recording / "labels/drivable/1.png"), picture)
+
+
+def test_own_boxes_and_rasters(recording):
+    label(recording)
+    dataset, classes = open_dataset(recording), ["vehicle", "pallet", "drivable"]
+    first, second, third = (
+        draw_labels(dataset.frame(i), dataset.truth(i), classes, Grid(), PROTOCOLS["exact"]) for i in range(3)
+    )
+    assert first[:2, 116:124, 106:110].all() and first[:2].sum() == 64
+    assert first[2, 100:, 150:].all() and first[2].sum() == 5000, "the picture's top left is ahead and to the left"
+    assert not second[:2].any() and (second[2] == IGNORED).all() and (third == IGNORED).all()
+
+
+def test_training_on_own_recordings(recording, cli, tmp_path):
+    label(recording)
+    for split in ("train", "val"):
+        shutil.copytree(recording, tmp_path / "data" / split)
+    options = ["model.pretrained=false", "train.steps=2", "train.batch_size=1", "classes=car,pallet,drivable,lane"]
+    assert cli("train", "fast", "--data", tmp_path / "data", "--out", tmp_path / "run", *options)[0] == 0
+    scores = json.loads((tmp_path / "run/scores.json").read_text())
+    assert (scores["split"], list(scores["iou"]["exact"])) == ("val", ["car", "pallet", "drivable"])
+
+
+def test_a_folder_without_a_rig_or_without_its_cameras(recording):
+    rig = Rig({"roof": Rig.load(recording / "rig.yaml")["CAM_FRONT"]})
+    with pytest.raises(InputError, match="named for each of roof"):
+        open_dataset(recording, rig)
+    (recording / "rig.yaml").unlink()
+    with pytest.raises(InputError, match="--rig"):
+        open_dataset(recording)
