@@ -1,0 +1,23 @@
+"""Planning on any map, without PyTorch."""
+
+from bev.geometry.footprint import Footprint
+from bev.planning.clearance import Clearance
+from bev.planning.layers import Layers
+from bev.planning.planner import Plan, Planner, Trajectory, Weights
+from bev.planning.ros import occupancy_grid, save_nav2_map
+from bev.planning.templates import shoot
+from bev.planning.vehicle import Vehicle
+
+__all__ = [
+    "Clearance",
+    "Footprint",
+    "Layers",
+    "Plan",
+    "Planner",
+    "Trajectory",
+    "Vehicle",
+    "Weights",
+    "occupancy_grid",
+    "save_nav2_map",
+    "shoot",
+]

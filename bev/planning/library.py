@@ -1,0 +1,110 @@
+"""The trajectories on offer: every path, driven at every speed profile, from the vehicle's present state."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bev.arrays import Array
+from bev.planning.driven import STEP_SECONDS, TIMES
+from bev.planning.route import Route
+from bev.planning.vehicle import Vehicle
+
+HARDEST_BRAKING = 0  # the profile's index
+PRESENT_CURVE = 0  # the path's index
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """Both are (profiles, 1 + waypoints), and start at the present."""
+
+    speeds: Array
+    distances: Array
+
+
+@dataclass(frozen=True)
+class Paths:
+    """All are (paths, samples), `spacing` metres apart along each path, and start at the ego."""
+
+    spacing: float
+    headings: Array
+    directions: Array  # complex
+    positions: Array  # complex: x + iy
+    curvatures: Array
+
+
+def speed_profiles(vehicle: Vehicle, speed: float) -> Profiles:
+    """Stop; or change to some speed, then hold it or brake gently. An obstacle ahead picks how soon."""
+    fine = np.linspace(0, TIMES[-1], 10 * len(TIMES) + 1)
+    stops = speed - vehicle.braking * np.array([1, 0.75, 0.55, 0.4, 0.28, 0.18])[:, None] * fine
+    cruise = vehicle.wanted_speed(speed)
+    targets = np.append(cruise * np.array([1, 0.75, 0.5, 0.3, 0.12]), min(speed, cruise))
+    gentle = 0.4 * vehicle.braking
+    changes = np.clip(targets[:, None], speed - gentle * fine, speed + vehicle.acceleration * fine)
+    holds = [changes[:, None, round(second / fine[1])] - gentle * (fine - second) for second in (0.75, 1.5, 2.5)]
+    then_stop = [np.where(fine < second, changes, hold) for second, hold in zip((0.75, 1.5, 2.5), holds, strict=True)]
+    speeds = np.maximum(np.concatenate([stops, changes, *then_stop]), 0)
+    distances = (np.cumsum(speeds, axis=1) - (speeds + speed) / 2) * fine[1]
+    return Profiles(speeds[:, ::10], distances[:, ::10])
+
+
+def candidate_paths(
+    vehicle: Vehicle, speed: float, curvature: float, length: float, spacing: float, route: Route | None
+) -> Paths:
+    s = spacing * np.arange(math.ceil(length / spacing) + 4)
+    # How far a manoeuvre takes: longer at speed, and never less than the turning radius allows.
+    scale = max(1.6 * speed, 1.6 / vehicle.curvature)
+    sharpest = min(vehicle.curvature, vehicle.lateral_acceleration / max(0.75 * speed, 1e-3) ** 2) * 0.95
+    levels = np.linspace(-1, 1, 9 if route else 15)
+    ramp = max(0.35 * scale, 1.2 * speed * (sharpest + abs(curvature)) / vehicle.curvature_rate)
+    blend = np.cumsum(np.clip(s / ramp, 0, 1)) * spacing
+    arcs = curvature * s + (sharpest * levels * np.abs(levels) - curvature)[:, None] * blend
+    headings = [curvature * s[None], 2.0 * np.tanh(arcs / 2.0)]
+    if route is None:
+        headings.append(0.5 * np.tanh(arcs[::2] / 0.5))
+    reference = route or Route([[0, 0], [1, 0]], length, spacing)
+    lane = 2 * vehicle.footprint.width
+    offsets = lane * np.array([0, -0.1, 0.1, -0.25, 0.25, -0.55, 0.55, -1, 1, -1.4, 1.4])
+    headings.append(_shifts(reference, offsets, scale * np.array([0.8, 1.3, 2.2]), curvature, s))
+    heading = np.concatenate(headings).astype(np.float32)
+    directions = np.cos(heading) + 1j * np.sin(heading)
+    positions = (np.cumsum(directions, axis=1) - (directions + 1) / 2) * np.float32(spacing)
+    return Paths(spacing, heading, directions, positions, np.gradient(heading, spacing, axis=1))
+
+
+def _shifts(route: Route, offsets: Array, lengths: Array, curvature: float, s: Array) -> Array:
+    """Headings of the paths that ease from the ego's pose and curvature to each offset beside the route."""
+    aside, lean = (-route.points[0] / route.directions[0]).imag, -np.angle(route.directions[0])
+    bend = curvature - np.angle(route.directions[1] / route.directions[0]) / route.spacing
+    reach = lengths[:, None, None]
+    u = np.minimum(route.spacing * np.arange(len(route.points)) / reach, 1)
+    # Quintic Hermite terms, for the change of offset, the first slope and the first curvature.
+    lateral = aside + (offsets[:, None] - aside) * u**3 * (10 - 15 * u + 6 * u**2)
+    lateral += (np.tan(np.clip(lean, -1, 1)) * (1 + 3 * u) + bend * reach * u / 2) * reach * u * (1 - u) ** 3
+    steps = np.diff(route.points + 1j * route.directions * lateral.reshape(-1, len(route.points)))
+    sizes = np.abs(steps)
+    turned = np.cumsum(np.angle(steps * np.conj(np.column_stack([np.ones(len(steps)), steps[:, :-1]]))), axis=1)
+    middles = np.cumsum(sizes, axis=1) - sizes / 2
+    return np.array(
+        [np.interp(s, np.append(0, at), np.append(0, angles)) for at, angles in zip(middles, turned, strict=True)]
+    )
+
+
+def within_limits(vehicle: Vehicle, paths: Paths, profiles: Profiles, curvature: float) -> Array:
+    """(paths, profiles): whether the steering, its rate and the grip suffice, at every sample driven."""
+    s = paths.spacing * np.arange(paths.headings.shape[1])
+    speeds = np.array([np.interp(s, at, speed) for at, speed in zip(profiles.distances, profiles.speeds, strict=True)])
+    speeds = np.where(s <= profiles.distances[:, -1:] + paths.spacing, np.maximum(speeds, 1e-3), 0).astype(np.float32)
+    bends = np.abs(paths.curvatures)
+    rates = np.abs(np.diff(paths.curvatures, axis=1, prepend=np.float32(curvature))) / paths.spacing
+    fastest = np.minimum(
+        np.sqrt(vehicle.lateral_acceleration / (bends + 1e-9)), vehicle.curvature_rate / (rates + 1e-9)
+    )
+    fastest[bends > vehicle.curvature * 1.001] = 0
+    feasible = (speeds[None] <= fastest[:, None].astype(np.float32)).all(axis=2)
+    feasible[PRESENT_CURVE, HARDEST_BRAKING] = True  # always there to fall back on
+    return feasible
+
+
+def accelerations(profiles: Profiles) -> Array:
+    return np.diff(profiles.speeds, axis=1) / STEP_SECONDS

@@ -1,0 +1,167 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bev import Grid, InputError, Result
+from bev.planning import Clearance, Footprint, Layers, Planner, Vehicle, occupancy_grid, save_nav2_map, shoot
+
+X, Y = np.moveaxis(Grid().centres(), -1, 0)
+FREE = np.zeros((200, 200), bool)
+
+
+def densely(poses, times=10):
+    poses = np.vstack([(0, 0, 0), poses])
+    return np.column_stack(
+        [np.interp(np.arange(0, len(poses) - 1 + 1e-9, 1 / times), np.arange(len(poses)), column) for column in poses.T]
+    )
+
+
+def touches(blocked, poses, grid=None, footprint=None):
+    grid = grid or Grid()
+    return grid.lookup(blocked, (footprint or Footprint()).cover(poses, grid.cell / 8), False).any()
+
+
+@pytest.mark.parametrize("speed", [0, 3, 10, 25])
+def test_it_drives_straight_on_a_free_road(speed):
+    best = Planner().plan({"drivable": np.abs(Y) < 4}, speed).trajectory
+    assert best.clear and best.poses[-1, 0] > 20 and np.abs(best.poses[:, 1]).max() < 0.2
+    assert best.speeds[-1] == pytest.approx(max(10, speed))
+
+
+@given(st.floats(0, 30), st.floats(-1, 1), st.integers(0, 2**32 - 1), st.booleans())
+def test_whatever_it_offers_is_drivable_and_clear_means_clear(speed, turning, seed, routed):
+    rng, vehicle = np.random.default_rng(seed), Vehicle()
+    blocked = rng.random((200, 200)) < rng.uniform(0, 0.004)
+    yaw_rate = turning * min(0.15 * speed, 2.5 / max(speed, 1))
+    route = [[0, 0], [15, 0], rng.uniform((20, -30), (50, 30))] if routed else None
+    for option in Planner().plan(blocked, speed, yaw_rate, route=route, top=8).best:
+        speeds = np.append(speed, option.speeds)
+        changes = np.diff(speeds) / 0.25
+        assert -vehicle.braking - 1e-6 <= changes.min() and changes.max() <= vehicle.acceleration + 1e-6
+        steps = np.diff(np.vstack([(0, 0, 0), option.poses]), axis=0)
+        lengths = np.hypot(*steps[:, :2].T)
+        np.testing.assert_allclose(lengths, (speeds[1:] + speeds[:-1]) / 8, atol=0.06)
+        assert (np.abs(steps[:, 2]) <= vehicle.curvature * lengths * 1.05 + 1e-3).all()
+        assert (np.abs(steps[:, 2]) * lengths / 0.25**2 <= vehicle.lateral_acceleration * 1.1).all()
+        assert not (option.clear and touches(blocked, densely(option.poses)))
+
+
+def test_a_thin_wall_between_two_waypoints_is_seen():
+    wall = np.abs(X - 40.25) < 0.1
+    best = Planner(Vehicle(cruise_speed=20)).plan({"vehicle": wall, "drivable": np.abs(Y) < 3}, 20).trajectory
+    assert best.clear and best.poses[-1, 0] + 3.3 < 40
+    jumping = np.array([[[30, 0, 0], [48, 0, 0]], [[10, 0, 0], [28, 0, 0]]], float)
+    assert (Clearance(wall, Grid()).swept(jumping) < 0).tolist() == [True, False]
+
+
+def test_a_post_beside_the_centre_line_is_passed_at_a_distance():
+    post = (np.abs(X - 20.25) < 0.1) & (np.abs(Y - 0.75) < 0.1)
+    best = Planner().plan(post, 8).trajectory
+    assert best.clear and best.poses[-1, 0] > 30 and not touches(post, densely(best.poses))
+
+
+@pytest.mark.parametrize(("gap", "passes"), [(1.5, False), (3.0, True)])
+def test_a_gate(gap, passes):
+    gate = (np.abs(X - 20) < 0.5) & (np.abs(Y) > gap / 2)
+    assert (Planner().plan({"vehicle": gate, "drivable": np.abs(Y) < 4}, 6).trajectory.poses[-1, 0] > 21) == passes
+
+
+@pytest.mark.parametrize("scene", [np.abs(X - 9) < 0.5, ~FREE, {"drivable": FREE}])
+def test_it_brakes_as_hard_as_allowed_when_nothing_is_clear(scene):
+    plan = Planner().plan(scene, 12)
+    assert not plan.clear and plan.trajectory.poses[-1] == pytest.approx([12, 0, 0], abs=0.01)
+    np.testing.assert_allclose(plan.trajectory.speeds, np.maximum(12 - 6 * plan.trajectory.times, 0), atol=1e-9)
+
+
+def test_it_leaves_a_tight_spot_and_returns_to_the_road():
+    assert Planner().plan(X < -1, 0).trajectory.poses[-1, 0] > 15
+    best = Planner().plan({"drivable": np.abs(Y - 3.5) < 4}, 1).trajectory
+    assert best.clear and best.poses[-1, 0] > 10 and best.poses[-1, 1] > 0.5
+
+
+@pytest.mark.parametrize("goal", [(20, 10), (15, -8), (12, 0)])
+def test_it_heads_for_a_goal_and_stays_near_it(goal):
+    assert np.hypot(*(Planner().plan(FREE, 5, goal=goal).trajectory.poses[-1, :2] - goal)) < 3.5
+
+
+def test_it_follows_a_route_round_a_corner():
+    arc = np.linspace(0, np.pi / 2, 9)
+    route = [(-5, 0), *zip(10 + 12 * np.sin(arc), 12 - 12 * np.cos(arc), strict=True), (22, 60)]
+    end = Planner().plan(FREE, 5, route=route).trajectory.poses[-1]
+    assert end[1] > 5 and (np.hypot(end[0] - 10, min(end[1], 12) - 12) == pytest.approx(12, abs=1))
+
+
+def test_a_cost_map_alone_steers_it():
+    best = Planner().plan({"cost": 5.0 * (Y < 2)}, 6, top=3)
+    assert best.trajectory.poses[-1, 1] > 2
+    totals = [sum(option.costs.values()) for option in best.best]
+    assert totals == sorted(totals) and len({option.poses.tobytes() for option in best.best}) == 3
+
+
+def test_a_small_robot_on_its_own_grid():
+    grid, footprint = Grid((-1, 5), (-3, 3), cell=0.05), Footprint(0.3, 0.1, 0.35)
+    box = (np.abs(grid.centres() - (2, 0)) < 0.2).all(axis=-1)
+    robot = Vehicle(
+        footprint, margin=0.03, cruise_speed=0.8, acceleration=0.8, braking=1.5, curvature=2.5, curvature_rate=5
+    )
+    best = Planner(robot).plan(Layers(box, grid=grid), 0.5).trajectory
+    assert best.clear and best.poses[-1, 0] > 2.5 and not touches(box, densely(best.poses), grid, footprint)
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_clearance_never_misses_a_contact_and_overstates_by_little(seed):
+    rng = np.random.default_rng(seed)
+    blocked, poses = rng.random((200, 200)) < 0.01, rng.uniform((-51, -51, -4), (51, 51, 4), (60, 3))
+    room = Clearance(blocked, Grid()).at(poses[:, 0] + 1j * poses[:, 1], np.exp(1j * poses[:, 2]))
+    for pose, metres in zip(poses, room, strict=True):
+        assert metres < 0 or not touches(blocked, pose)
+        assert metres > 0 or touches(blocked, pose, footprint=Footprint(3.8, 1.4, 2.85))
+
+
+def test_shooting_sums_the_map_and_leaving_it_is_never_free():
+    paths = np.array([[[0, 0], [1, 0]], [[0, 0], [60, 0]]], float)
+    assert shoot(np.where(X > 0.5, 3, 2), paths).tolist() == [5, 5] and shoot(FREE, paths).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("scene", "speed"),
+    [(FREE, -1), (FREE, np.nan), (FREE[:9], 1), (FREE * np.nan, 1), (~FREE * 100, 1), ({"lane": FREE}, 1)],
+)
+def test_bad_input(scene, speed):
+    with pytest.raises(InputError):
+        Planner().plan(scene, speed)
+
+
+def test_ros_order_and_values(tmp_path):
+    grid = Grid((-2, 8), (-1, 4))
+    layers = Layers(0.8 * (grid.cells(grid.centres()) == grid.cells(np.array([5.2, 3.2]))), grid=grid)
+    occupancy = occupancy_grid(layers)
+    assert (occupancy.width, occupancy.height, occupancy.origin, occupancy.data.dtype) == (20, 10, (-2, -1), np.int8)
+    assert np.flatnonzero(occupancy.data).tolist() == [8 * 20 + 14] and occupancy.data.max() == 80
+    save_nav2_map(layers, tmp_path / "map.yaml")
+    description = yaml.safe_load((tmp_path / "map.yaml").read_text())
+    picture = cv2.imread(str(tmp_path / description["image"]), cv2.IMREAD_UNCHANGED)
+    assert np.argwhere(1 - picture / 255 > description["occupied_thresh"]).tolist() == [[1, 14]]
+
+
+def test_the_command_on_a_bare_file_with_settings(cli, tmp_path):
+    np.savez(tmp_path / "frame.npz", classes=["pedestrian"], probs=FREE[None])
+    (tmp_path / "slow.yaml").write_text("vehicle: {cruise_speed: 2, footprint: {width: 1.}}")
+    command = "plan", tmp_path / "frame.npz", "--speed", 2, "--settings", tmp_path / "slow.yaml"
+    plan = json.loads(cli(*command, "--json", "--picture", tmp_path / "plan.png")[1])
+    assert plan["clear"] is True and plan["trajectory"][-1] == pytest.approx([10, 0], abs=0.01)
+    (tmp_path / "slow.yaml").write_text("vehicle: {cruise_sped: 2}")
+    assert "did you mean 'vehicle.cruise_speed'" in cli(*command)[1]
+    assert "not a map file" in cli("plan", tmp_path / "slow.yaml", "--speed", 2)[1]
+
+
+def test_a_result_keeps_its_grid_and_cost(tmp_path):
+    grid = Grid((-2, 8), (-1, 4))
+    Result(("car",), np.ones((1, 20, 10), np.float32), grid, np.zeros((20, 10))).save(tmp_path / "a.npz")
+    layers = Layers.of(Result.load(tmp_path / "a.npz"))
+    assert layers.grid == grid and layers.obstacles.all() and not layers.cost.any()
