@@ -1,0 +1,1 @@
+"""The bird's-eye-view networks, their training samples and their losses."""

@@ -1,0 +1,30 @@
+"""Running the network with PyTorch."""
+
+import torch
+
+from bev.arrays import Array
+from bev.liftsplat.network import LiftSplat, Views
+from bev.nn.fold import fold_batch_norms
+from bev.ops.splat import Table
+from bev.runtime.engine import Outputs
+from bev.runtime.sights import Placement
+
+
+class TorchEngine:
+    """Takes the network over: it can no longer be trained."""
+
+    def __init__(self, network: LiftSplat, device: str | None = None) -> None:
+        self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        fold_batch_norms(network.eval())
+        self.network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.templates = None if network.shoot is None else network.shoot.templates.cpu().numpy()
+
+    @torch.inference_mode()
+    def __call__(self, images: Array, placement: Placement, ego_state: Array | None) -> Outputs:
+        pixels, cues = (torch.as_tensor(each, device=self._device) for each in (images, placement.cues))
+        maps, _ = self.network(Views(pixels, cues, Table.of(placement.table, self._device)))
+        probabilities, shoot = maps.logits[0].contiguous().sigmoid().cpu().numpy(), self.network.shoot
+        if shoot is None:
+            return Outputs(probabilities)
+        scores = None if ego_state is None else shoot(maps.cost, maps.cost.new_tensor(ego_state[None]))[0].cpu().numpy()
+        return Outputs(probabilities, maps.cost[0, 0].cpu().numpy(), scores)

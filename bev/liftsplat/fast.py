@@ -1,0 +1,55 @@
+"""The `fast` network's two halves."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bev.nn.unet import PlainEncoder, TimmEncoder, UNet, conv_block
+from bev.runtime.config import ModelConfig
+
+
+class FastLift(nn.Module):
+    """A U-Net whose depth head knows each pixel's ray."""
+
+    nearness: Tensor
+
+    def __init__(self, config: ModelConfig, classes: int, pretrained: bool) -> None:
+        super().__init__()
+        encoder, width = TimmEncoder(config.backbone, config.stride, pretrained), config.image_width
+        encoder.freeze(config.frozen_stride if config.pretrained else 0)
+        self.unet = UNet(encoder, [width] * (len(encoder.channels) - 1))
+        self.embed_ray = nn.Sequential(conv_block(4, 16, 1), nn.Conv2d(16, width, 1))
+        self.mix = conv_block(width, 2 * width, 1)
+        self.depth = nn.Conv2d(2 * width, config.bins, 1)
+        self.surface = nn.Conv2d(2 * width, 2, 1)
+        self.features = nn.Conv2d(2 * width, config.channels, 1)
+        self.classify = nn.Conv2d(2 * width, classes, 1)
+        self.nearest = config.depth[0]
+        self.register_buffer("nearness", torch.tensor(1 / config.depths).float()[None, :, None, None], persistent=False)
+        nn.init.zeros_(self.surface.weight)
+
+    def forward(self, images: Tensor, cues: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """-> depth logits, features and class logits. All are (views, channels, rows, columns)."""
+        slope, height, focal = cues.split(1, dim=1)
+        ground_nearness = (-slope / height.clamp(min=0.01) * self.nearest).clamp(-1, 2)
+        ray = torch.cat([slope * 4, height * (4 / self.nearest), ground_nearness * 2, focal.log()], dim=1)
+        x = self.mix(self.unet(images) + self.embed_ray(ray.contiguous(memory_format=torch.channels_last)))
+        # Say how high the surface is and how sure that is, and geometry gives its depth on any rig.
+        surface_height, sureness = self.surface(x).float().split(1, dim=1)
+        rows_off = ((height - surface_height) * focal) * self.nearness + slope * focal
+        depth = self.depth(x).float() - functional.softplus(sureness) * (rows_off * rows_off).clamp(max=16)
+        return depth, self.features(x).float(), self.classify(x).float()
+
+
+class FastDecoder(nn.Module):
+    """A U-Net that does no work at the grid's full size: each output pixel holds four cells."""
+
+    def __init__(self, config: ModelConfig, outputs: int) -> None:
+        super().__init__()
+        widths = config.bev_widths
+        self.unet = UNet(PlainEncoder(config.channels, widths), widths[:-1])
+        self.head = nn.Conv2d(widths[0], 4 * outputs, 3, padding=1)
+        nn.init.constant_(self.head.bias, -3.0)  # type: ignore[arg-type]
+
+    def forward(self, pillars: Tensor) -> Tensor:
+        return functional.pixel_shuffle(self.head(self.unet(pillars)), 2)[:, :, : pillars.shape[2], : pillars.shape[3]]

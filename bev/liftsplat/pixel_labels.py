@@ -1,0 +1,56 @@
+"""Depth and class labels for frustum pixels, from the boxes and the road that label the map. No lidar is needed."""
+
+import numpy as np
+
+from bev.arrays import Array
+from bev.datasets.labels import BOX_CLASSES, IGNORED, in_class
+from bev.geometry.boxes import Boxes, entry_distance
+from bev.runtime.sights import Placement
+
+_INTO_BOX = 0.5  # metres behind a box's face at which its features are wanted
+
+
+def pixel_labels(placement: Placement, boxes: Boxes | None, labels: Array) -> tuple[Array, Array]:
+    """Depth (views, rows, columns), NaN where unknown, and classes (views, rows, columns, classes).
+
+    `boxes` and the map's `labels` are in the grid's frame.
+    """
+    config = placement.sights[0].config
+    (origins, rays), (slope, height, _) = placement.rays, np.moveaxis(placement.cues, -1, 0)
+    to_ground = height / np.maximum(-slope, 1e-6)
+    ground_cells = config.grid.cells(origins[:, None, None] + rays * to_ground[..., None])
+    classes = np.pad(labels.reshape(len(labels), -1), ((0, 0), (0, 1)), constant_values=IGNORED).T[ground_cells]
+    classes[slope >= 0] = 0
+    is_object = np.array([name in BOX_CLASSES for name in config.classes])
+    # Off the road, a ray may as well have met a wall or a hedge first.
+    depth = np.where((classes[..., ~is_object] == 1).any(axis=-1), to_ground, np.nan)
+    if boxes is not None:
+        classes[..., is_object] = 0
+        boxes = boxes[np.hypot(*boxes.centres[:, :2].T) < config.model.depth[1] * 1.2]
+        if len(boxes):
+            distance, nearest = _nearest_boxes(placement, boxes)
+            members = np.stack([in_class(boxes.categories, name) for name in config.classes], axis=1).astype(np.uint8)
+            members[boxes.hidden] = IGNORED
+            hit = distance < np.maximum(to_ground * 1.3, 0)
+            classes[hit] = members[nearest[hit]]
+            depth[hit] = np.where(boxes.hidden[nearest[hit]], np.nan, distance[hit] + _INTO_BOX)
+    classes[np.isnan(rays[..., 0])] = IGNORED
+    return depth.astype(np.float32), classes
+
+
+def _nearest_boxes(placement: Placement, boxes: Boxes) -> tuple[Array, Array]:
+    origins, rays = placement.rays
+    distances, nearest = np.full(rays.shape[:3], np.inf), np.zeros(rays.shape[:3], np.intp)
+    for view, (origin, directions) in enumerate(zip(origins, rays, strict=True)):
+        offsets, flat = boxes.centres - origin, directions.reshape(-1, 3)
+        ahead = np.flatnonzero(offsets @ np.nansum(flat, axis=0) > -0.5 * len(flat) * boxes.sizes[:, 0])
+        if len(ahead):
+            rotations = boxes.poses[ahead, :3, :3].transpose(2, 0, 1)
+            # Grown by a quarter of a frustum pixel, so that a small, far box does not fall between two rays.
+            growth = np.linalg.norm(offsets[ahead], axis=1) / (4 * placement.cues[view, 0, 0, 2])
+            local_origins = -(rotations * offsets[ahead]).sum(axis=2, keepdims=True)
+            parts = local_origins, rotations @ flat.T, (boxes.sizes[ahead].T / 2 + growth)[..., None]
+            entries = entry_distance(*(part.astype(np.float32) for part in parts))
+            entries[~(entries > 0)] = np.inf
+            distances[view].flat, nearest[view].flat = entries.min(axis=0), ahead[entries.argmin(axis=0)]
+    return distances, nearest

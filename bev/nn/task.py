@@ -1,0 +1,32 @@
+"""What a system hands to the training loop."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from bev.arrays import Array
+
+
+class Task(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def losses(self, batch: Any) -> dict[str, Tensor]:
+        """Weighted terms by name; the loop minimises their sum."""
+        raise NotImplementedError
+
+    def picture(self, batch: Any) -> Array | None:
+        """An RGB picture of how the network does on this batch, for TensorBoard."""
+        return None
+
+
+class SampleSource(Protocol):
+    def __len__(self) -> int: ...
+
+    def draw(self, position: int, rng: np.random.Generator) -> Any:
+        """One sample, whose augmentation depends on `rng` alone."""
+
+    def collate(self, samples: Sequence[Any]) -> Any: ...

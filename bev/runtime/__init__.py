@@ -1,0 +1,1 @@
+"""Configs, weights files, and running a model on images."""

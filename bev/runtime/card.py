@@ -1,0 +1,62 @@
+"""What a weights file says about itself, beside its tensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from bev.documents import convert
+from bev.errors import InputError
+from bev.geometry.rig import Rig
+from bev.runtime.config import Config
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Card:
+    config: Config
+    rig: Rig  # the first that training saw
+    trained_on: str
+    exported_for: Rig | None = None
+
+    @property
+    def default_rig(self) -> Rig:
+        return self.exported_for or self.rig
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.config.classes
+
+    def metadata(self) -> dict[str, str]:
+        """Text entries for a safetensors or an ONNX file."""
+        entries = {"config": self.config, "classes": self.classes, "grid": self.config.grid}
+        rigs = {"training_rig": self.rig.to_document(), "rig": self.default_rig.to_document()}
+        return stamp("liftsplat", self.trained_on, **entries, **rigs)
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> "Card":
+        config, *rigs = unstamp(metadata, "liftsplat", "config", "training_rig", "rig")
+        training_rig, rig = map(Rig.from_document, rigs)
+        return cls(convert(config, Config), training_rig, metadata.get("trained_on", ""), rig)
+
+
+def stamp(kind: str, trained_on: str, **entries: Any) -> dict[str, str]:
+    """The metadata that every kind of model carries, and its own entries as JSON."""
+    encoded = {name: msgspec.json.encode(value).decode() for name, value in entries.items()}
+    return {"format_version": str(FORMAT_VERSION), "kind": kind, "trained_on": trained_on, **encoded}
+
+
+def unstamp(metadata: Mapping[str, str], kind: str, *names: str) -> list[Any]:
+    version = metadata.get("format_version", "")
+    if not version.isdecimal() or "kind" not in metadata:
+        raise InputError("this file was not written by bev: it has no format version")
+    if int(version) > FORMAT_VERSION:
+        raise InputError(f"format version {version} is newer than this bev reads ({FORMAT_VERSION}); upgrade bev")
+    if metadata["kind"] != kind:
+        raise InputError(f"this is a {metadata['kind']} model, and a {kind} model is needed here")
+    try:
+        return [msgspec.json.decode(metadata[name]) for name in names]
+    except (KeyError, msgspec.DecodeError) as error:
+        raise InputError(f"the metadata is damaged ({error})") from None

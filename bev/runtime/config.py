@@ -1,0 +1,163 @@
+"""The typed config of a bird's-eye-view model. Its defaults are the `fast` preset."""
+
+import math
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from bev.arrays import Array
+from bev.datasets.labels import CLASSES, find_protocol
+from bev.documents import convert, parse_yaml, read_typed
+from bev.errors import InputError, concerning, unknown
+from bev.geometry.grid import Grid
+
+Count = Annotated[int, Meta(ge=1, le=4096)]
+Whole = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+C = TypeVar("C", bound=Struct)
+
+
+class ImageConfig(Struct, frozen=True):
+    size: tuple[Count, Count] = (352, 128)  # width and height of a view, in multiples of 32
+    framing: Literal["level", "crop"] = "level"  # upright resampled views, or the original code's crop
+    fov: tuple[Positive, Positive] = (55.0, 100.0)  # degrees across a view; training narrows it to what it saw
+    horizon: float = 0.3  # the share of a view above the horizon; negative for cameras that look down
+
+    def __post_init__(self) -> None:
+        if any(side % 32 for side in self.size):
+            raise InputError("size: the width and the height must be multiples of 32")
+        if not self.fov[0] <= self.fov[1] <= 140 or not math.isfinite(self.horizon):
+            raise InputError("fov is [narrowest, widest] in degrees, at most 140, and horizon is a number")
+
+
+class ModelConfig(Struct, frozen=True):
+    network: Literal["fast", "lss"] = "fast"
+    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"  # a timm name; for `lss`, efficientnet-b0 to b7
+    pretrained: bool = True  # start from the backbone's ImageNet weights
+    frozen_stride: Whole = 4  # a pretrained backbone is not trained down to this stride (`fast`); 0 trains it all
+    pooling: Literal["sparse", "cumsum"] = "sparse"
+    depth: tuple[Positive, Positive] = (4.0, 44.0)  # metres to the first and the last bin
+    bins: Annotated[int, Meta(ge=2, le=512)] = 41
+    channels: Count = 32  # features in a pillar
+    stride: Literal[4, 8, 16] = 8  # image pixels along one frustum pixel
+    image_width: Count = 64  # channels of the camera U-Net's decoder (`fast`)
+    bev_widths: tuple[Count, ...] = (32, 64, 96, 96)  # channels of the map U-Net, from half size down (`fast`)
+
+    def __post_init__(self) -> None:
+        if self.depth[0] >= self.depth[1] or not self.bev_widths:
+            raise InputError("depth is [nearest, farthest], and bev_widths has at least one entry")
+        if self.network == "lss" and self.stride != 16:
+            raise InputError("the lss network has stride 16; start from the `lss` preset")
+
+    @property
+    def depths(self) -> Array:
+        return np.linspace(*self.depth, self.bins)
+
+
+class DataConfig(Struct, frozen=True):
+    train_split: str = ""  # empty: the data's own training split, else everything
+    val_split: str = ""  # empty: the data's own validation split; "none": do not score after training
+    protocol: str = "exact"
+
+    def __post_init__(self) -> None:
+        find_protocol(self.protocol)
+
+
+class AugmentConfig(Struct, frozen=True):
+    zoom: tuple[Positive, Positive] = (0.9, 1.12)
+    shift: tuple[Share, Share] = (0.03, 0.08)  # how far the crop moves, as shares of the width and height
+    rotate: Amount = 3.0  # degrees either way
+    flip: Share = 0.5  # the chance of mirroring an image
+    colour: Amount = 0.25  # the spread of brightness, gamma and tint
+    drop_cameras: Amount = 0.3  # how many to leave out of a sample, on average
+    bev_rotate: Amount = 20.0  # degrees either way
+    bev_flip: tuple[Share, Share] = (0.5, 0.5)  # the chances of swapping front with back, and left with right
+
+
+class LossConfig(Struct, frozen=True):
+    positive_weight: Positive = 2.0  # of an object's cells in the cross-entropy
+    dice: Amount = 1.0
+    depth: Amount = 0.3  # depth bins against the boxes and the road (`fast`)
+    pixels: Amount = 1.0  # classes in the image against the same (`fast`)
+    plan: Amount = 0.03  # shooting; 0 leaves out the cost map
+
+
+class TrainConfig(Struct, frozen=True):
+    steps: Whole = 20_000  # the budget, unless `minutes` is set
+    minutes: Amount = 0.0
+    batch_size: Count = 4
+    optimiser: Literal["muon", "adamw"] = "muon"
+    learning_rate: Positive = 2e-3
+    schedule: Literal["cosine", "constant"] = "cosine"  # cosine warms up, then decays to 0 as the budget ends
+    weight_decay: Amount = 0.02
+    clip: Amount = 5.0  # the largest gradient norm; 0 for none
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 where the hardware has it
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    workers: Whole | None = None  # loader processes; by default, what the cores allow
+
+
+class Config(Struct, frozen=True):
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    classes: tuple[str, ...] = CLASSES
+    templates: Count = 1000  # trajectories to shoot
+    grid: Grid = Grid()
+    image: ImageConfig = ImageConfig()
+    model: ModelConfig = ModelConfig()
+    data: DataConfig = DataConfig()
+    augment: AugmentConfig = AugmentConfig()
+    loss: LossConfig = LossConfig()
+    train: TrainConfig = TrainConfig()
+
+    def __post_init__(self) -> None:
+        if not self.classes or len(set(self.classes)) < len(self.classes):
+            raise InputError("classes must list at least one class, and each only once")
+
+
+def shipped(name: str) -> Path:
+    """A file that is installed with the package."""
+    return Path(str(files("bev.configs") / name))
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in shipped("fast.yaml").parent.glob("*.yaml"))
+
+
+def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
+    """`source` is a preset's name or a YAML file; each override is `section.key=value`."""
+    path = shipped(f"{source}.yaml") if str(source) in presets() else Path(source)
+    if not path.is_file() and not path.suffix:
+        raise unknown("preset", str(source), presets())
+    return override(read_typed(path, Config), overrides)
+
+
+def override(config: C, overrides: Sequence[str]) -> C:
+    document = msgspec.json.decode(msgspec.json.encode(config))
+    entries = dict(_entries(document))
+    for text in overrides:
+        key, separator, value = (part.strip() for part in text.partition("="))
+        if not separator:
+            raise InputError(f"'{text}' is not an override; write key=value, as in train.steps=100")
+        if key not in entries:
+            namesakes = [known for known in entries if known.rpartition(".")[2] == key.rpartition(".")[2]]
+            raise unknown("key", key, namesakes or entries)
+        section, name = entries[key]
+        if isinstance(section[name], list) and not value.startswith("["):
+            value = f"[{value}]"
+        with concerning(key):
+            section[name] = value if isinstance(section[name], str) else parse_yaml(value)
+    return convert(document, type(config))
+
+
+def _entries(section: dict[str, Any], prefix: str = "") -> Any:
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _entries(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, (section, name)

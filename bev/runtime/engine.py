@@ -1,0 +1,18 @@
+"""What runs a network: PyTorch or onnxruntime."""
+
+from typing import NamedTuple, Protocol
+
+from bev.arrays import Array
+from bev.runtime.sights import Placement
+
+
+class Outputs(NamedTuple):
+    probs: Array
+    cost: Array | None = None
+    template_scores: Array | None = None
+
+
+class Engine(Protocol):
+    templates: Array | None
+
+    def __call__(self, images: Array, placement: Placement, ego_state: Array | None) -> Outputs: ...

@@ -1,0 +1,153 @@
+"""From a rig and its images to the network's inputs. Training, prediction and exports all come through here."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from bev.arrays import Array
+from bev.datasets.frame import Frame
+from bev.datasets.images import ImageSource, read_image
+from bev.datasets.labels import PROTOCOLS
+from bev.errors import InputError, concerning
+from bev.geometry.camera import Camera, pixel_grid
+from bev.geometry.frustum import SplatTable, frustum_cells
+from bev.geometry.lenses import PINHOLE
+from bev.geometry.poses import IDENTITY
+from bev.geometry.rig import Rig
+from bev.geometry.views import Resampler, View, field_of_view, horizon_share, level_views, original_crop, shrink_factor
+from bev.runtime.card import Card
+from bev.runtime.config import Config, ImageConfig
+from bev.threads import thread_map
+
+
+@dataclass(frozen=True, eq=False)
+class Sight:
+    """One view of one camera: everything that depends on the calibration and not on the frame."""
+
+    name: str
+    source: Camera
+    view: View
+    config: Config
+
+    @cached_property
+    def shrink(self) -> int:
+        return shrink_factor(self.source, self.view.camera)
+
+    @cached_property
+    def resample(self) -> Resampler:
+        return Resampler(self.source, self.view.camera, self.shrink)
+
+    @cached_property
+    def _directions(self) -> Array:
+        """(rows, columns, 3) in the ego frame, scaled so that each reaches one metre of depth."""
+        camera, stride = self.view.assumed, self.config.model.stride
+        if self.config.model.network == "lss":
+            # The original's frustum runs from the first pixel to the last, and its depth is along the axis.
+            pixels = np.meshgrid(*(np.linspace(0, side - 1, side // stride) for side in camera.size))
+            rays = camera.rays(np.stack(pixels, axis=-1))
+            return rays / (rays @ camera.rotation[:, 2:])
+        # Depth along the ground, so that an upright surface is in one bin from top to bottom.
+        rays = camera.rays(pixel_grid(camera.size, stride))
+        return rays / np.hypot(rays[..., :1], rays[..., 1:2]).clip(1e-3)
+
+    @cached_property
+    def rays(self) -> Array:
+        """The scaled directions, with NaN where the real camera saw nothing."""
+        return np.where(self.source.project_rays(self._directions)[1][..., None], self._directions, np.nan)
+
+    @cached_property
+    def cues(self) -> Array:
+        """(rows, columns, 3): each ray's slope, the camera's height, and the focal length in frustum pixels."""
+        cues = np.empty(self._directions.shape, np.float32)
+        cues[..., 0] = self._directions[..., 2]
+        cues[..., 1:] = self.source.position[2], self.view.camera.focal / self.config.model.stride
+        return cues
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Sights, and where the vehicle was when each was taken."""
+
+    sights: Sequence[Sight]
+    grid_from_ego: Mapping[str, Array]  # by camera; the identity for one that is not named
+
+    @cached_property
+    def rays(self) -> tuple[Array, Array]:
+        """Origins (views, 3) and directions (views, rows, columns, 3) in the grid's frame."""
+        poses = np.stack([self.grid_from_ego.get(sight.name, IDENTITY) for sight in self.sights])
+        origins = poses[:, :3, :3] @ np.stack([sight.source.position for sight in self.sights])[..., None]
+        rays = np.stack([sight.rays for sight in self.sights])
+        turned = rays.reshape(len(rays), -1, 3) @ poses[:, :3, :3].swapaxes(1, 2)
+        return origins[..., 0] + poses[:, :3, 3], turned.reshape(rays.shape)
+
+    @cached_property
+    def cells(self) -> Array:
+        config = self.sights[0].config
+        return frustum_cells(*self.rays, config.model.depths, config.grid, truncate=config.model.network == "lss")
+
+    @cached_property
+    def table(self) -> SplatTable:
+        return SplatTable.of(self.cells, self.sights[0].config.grid.count)
+
+    @cached_property
+    def cues(self) -> Array:
+        return np.stack([sight.cues for sight in self.sights])
+
+
+def sights_of(rig: Rig, card: Card) -> list[Sight]:
+    return [sight for name, camera in rig.items() for sight in _camera_sights(name, camera, card)]
+
+
+@lru_cache(maxsize=256)
+def _camera_sights(name: str, camera: Camera, card: Card) -> list[Sight]:
+    image = card.config.image
+    views = _crop_views(camera, image, card.rig) if image.framing == "crop" else None
+    views = level_views(camera, image.size, image.fov, image.horizon) if views is None else views
+    if not views:
+        raise InputError(
+            f"camera '{name}' sees nothing near the horizon, where this model looks; check its pose with "
+            "`bev check`, or train with a lower image.horizon for cameras that face the ground"
+        )
+    return [Sight(name, camera, view, card.config) for view in views]
+
+
+def _crop_views(camera: Camera, image: ImageConfig, training_rig: Rig) -> list[View]:
+    """The original's crop of a camera like one that it was trained on; else views resampled to be so."""
+    crop = original_crop(camera, image.size)
+    trained = [original_crop(known, image.size).camera for known in training_rig.values()]
+    nearest = min(trained, key=lambda known: abs(math.log(known.focal / crop.camera.focal)))
+    if camera.lens != PINHOLE:
+        nearest = max(trained, key=lambda known: known.focal)
+    elif (
+        abs(math.log(nearest.focal / crop.camera.focal)) < 0.06
+        and camera.rotation[2, 1] < -0.99
+        and abs(horizon_share(nearest) - horizon_share(crop.camera)) < 0.15
+    ):
+        return [crop]
+    fov = field_of_view(nearest)
+    return level_views(camera, image.size, (fov, fov), horizon_share(nearest))
+
+
+def ego_motion(frame: Frame, config: Config) -> dict[str, Array]:
+    """For each camera, the map's frame from the vehicle's at the instant that the camera fired."""
+    if config.model.network == "lss" or not frame.exposure_poses:
+        return {}  # the original places cameras by their calibration alone
+    ego_from_world = PROTOCOLS[config.data.protocol].ego_from_world(frame)
+    return {name: ego_from_world @ frame.exposure_poses.get(name, frame.world_from_ego) for name in frame.rig}
+
+
+def view_images(sights: Sequence[Sight], images: Mapping[str, ImageSource]) -> Array:
+    """(views, height, width, 3) RGB uint8."""
+
+    def form(name: str) -> dict[Sight, Array]:
+        own = [sight for sight in sights if sight.name == name]
+        with concerning(f"camera '{name}'"):
+            shrunk = {by: read_image(images[name], own[0].source.size, by) for by in {sight.shrink for sight in own}}
+        return {sight: sight.resample(shrunk[sight.shrink]) for sight in own}
+
+    formed = thread_map(form, dict.fromkeys(sight.name for sight in sights))
+    by_sight = {sight: image for own in formed for sight, image in own.items()}
+    return np.stack([by_sight[sight] for sight in sights])

@@ -1,0 +1,1 @@
+"""The presets and the shipped weights, installed as `bev.configs`."""

@@ -1,0 +1,71 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import bev
+from bev.datasets.opening import open_dataset
+from bev.geometry.camera import intrinsic_matrix
+from bev.geometry.stock_rigs import fisheye_rig
+from bev.liftsplat.checkpoints import open_network
+from bev.liftsplat.network import Views
+from bev.ops.splat import Table
+from bev.runtime.sights import sights_of
+
+
+@pytest.fixture(scope="module")
+def original(original_checkpoint):
+    return bev.load(original_checkpoint)
+
+
+def logit(probabilities):
+    return np.log(probabilities / (1 - probabilities))
+
+
+def test_logits_match_the_original_codes(shared, original, original_checkpoint):
+    reference, dataset = np.load(shared / "reference/forward.npz"), open_dataset(shared / "data/nuscenes_fullres")
+    frames = {frame.name: frame for frame in map(dataset.frame, range(len(dataset)))}
+    unoptimised, _ = open_network(original_checkpoint)
+    cameras = reference["camera"].tolist()
+    for token, crops, expected in zip(reference["token"], reference["images"], reference["logits"], strict=True):
+        frame = frames[token]
+        placement = original.place(bev.Rig({name: frame.rig[name] for name in cameras}), cameras)
+        with torch.no_grad():
+            plain = unoptimised(
+                Views(torch.from_numpy(crops), torch.from_numpy(placement.cues), Table.of(placement.table))
+            )[0]
+        assert np.abs(plain.logits.numpy() - expected).mean() < 0.001
+        assert np.abs(logit(original.engine(crops, placement, None).probs) - expected).mean() < 0.001
+        assert np.abs(logit(original.predict_frame(frame)["vehicle"]) - expected).mean() < 0.01
+
+
+def test_every_real_camera_keeps_the_originals_crop(shared, original):
+    for folder in ("nuscenes", "nuscenes_mini_tables"):
+        dataset = open_dataset(shared / "data" / folder)
+        rigs = {dataset.frame(index).rig for index in range(len(dataset))}
+        assert all(
+            sight.view.assumed is not sight.view.camera for rig in rigs for sight in sights_of(rig, original.card)
+        )
+
+
+def test_other_lenses_are_resampled_to_the_training_cameras(original):
+    front = original.rig["CAM_FRONT"]
+    others = {
+        f"zoom {zoom}": replace(front, intrinsics=front.intrinsics @ intrinsic_matrix(zoom, zoom, 0, 0))
+        for zoom in (0.5, 0.8, 1.3)
+    }
+    for sight in sights_of(bev.Rig({**others, **fisheye_rig()}), original.card):
+        assert round(sight.view.camera.focal) in (178, 279)
+
+
+def test_it_loads_wherever_weights_are_taken(shared, original_checkpoint, cli, tmp_path):
+    data = shared / "data/nuscenes_fullres"
+    assert list(json.loads(cli("eval", original_checkpoint, "--data", data, "--json")[1])["iou"]["lss"]) == ["vehicle"]
+    options = ["train.steps=1", "train.batch_size=1", "data.val_split=none", "train.learning_rate=1e-9"]
+    assert cli("train", "lss", "--data", data, "--out", tmp_path, "--weights", original_checkpoint, *options)[0] == 0
+    tuned, start = (
+        open_network(path)[0].decoder.stem[0].weight for path in (tmp_path / "model.safetensors", original_checkpoint)
+    )
+    torch.testing.assert_close(tuned, start)
