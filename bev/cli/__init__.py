@@ -1,0 +1,38 @@
+"""The `bev` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from bev.errors import InputError
+
+_COMMANDS = ("demo", "simulate", "rig", "check", "train", "eval", "labels", "predict", "plan", "export", "bench")
+
+app = typer.Typer(
+    help="Multi-camera bird's-eye-view perception: cameras in, a map and a trajectory out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _name in _COMMANDS:
+    app.command(_name)(import_module(f"bev.cli.{_name}").command)
+
+
+def main() -> None:
+    # The image libraries would print their own account of a fault that we already report.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    logging.getLogger("bev").addHandler(logging.StreamHandler())
+    logging.getLogger("bev").propagate = False
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    try:
+        app(arguments, prog_name="bev")
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,24 @@
+from typing import Annotated
+
+from typer import Option
+
+from bev.cli.shared import AsJson, RigFile, TrustRig, Weights, load_rig, print_json, print_table
+
+
+def command(
+    weights: Weights,
+    rig: RigFile = None,
+    seconds: Annotated[float, Option(min=0, help="To spend on each stage.")] = 2.0,
+    as_json: AsJson = False,
+    trust_rig: TrustRig = False,
+) -> None:
+    """Time a model on this machine, on made-up images of the rig's size."""
+    from bev.pipelines.bench import bench
+    from bev.runtime.model import load
+
+    model = load(weights, trust_rig=trust_rig)
+    times = bench(model, load_rig(rig) or model.rig, seconds)
+    if as_json:
+        print_json({"milliseconds": times})
+    else:
+        print_table("Stage", {"ms": times, "per second": {name: 1000 / time for name, time in times.items()}}, 1)

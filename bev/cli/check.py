@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from bev.cli.shared import AsJson, Input, RigFile, TrustRig, load_rig, print_json
+
+
+def command(
+    source: Input,
+    rig: RigFile = None,
+    out: Annotated[Path, Option(help="The picture to write.")] = Path("bev-check.jpg"),
+    frame: Annotated[int, Option(help="Which frame to draw, counting from 0.")] = 0,
+    as_json: AsJson = False,
+    trust_rig: TrustRig = False,
+) -> None:
+    """Find slips in a calibration and broken files, and draw the rig. Exits with 1 on a fault."""
+    from bev.datasets.opening import open_dataset
+    from bev.pipelines.check import check
+
+    findings = check(open_dataset(source, load_rig(rig)), out, frame, trust_rig)
+    if as_json:
+        print_json({"faults": findings.faults, "frames": findings.frames, "picture": str(out)})
+    else:
+        print(*(f"fault: {fault}\n" for fault in findings.faults), sep="", end="")
+        print(f"{len(findings.faults) or 'No'} faults in {findings.frames} frames. Look at {out} too.")
+    raise Exit(bool(findings.faults))

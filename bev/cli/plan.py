@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from bev.cli.shared import AsJson, print_json, print_table
+
+if TYPE_CHECKING:
+    from bev.planning import Trajectory
+
+
+def command(
+    frame: Annotated[Path, Argument(help="A FRAME.npz from `bev predict`, or your own with `classes` and `probs`.")],
+    speed: Annotated[float, Option(help="The present speed, m/s.")],
+    yaw_rate: Annotated[float, Option(help="The present yaw rate, rad/s, positive to the left.")] = 0.0,
+    goal: Annotated[tuple[float, float] | None, Option(help="A point to reach: X Y in metres.")] = None,
+    route: Annotated[Path | None, Option(help="A JSON or YAML list of [x, y] points to follow.")] = None,
+    settings: Annotated[Path | None, Option(help="A YAML file with `vehicle`, `weights` and `threshold`.")] = None,
+    top: Annotated[int, Option(min=1, help="How many of the best trajectories to give.")] = 1,
+    picture: Annotated[Path | None, Option(help="Draw the plan into this .png.")] = None,
+    nav2: Annotated[Path | None, Option(help="Also write the map as this Nav2 .yaml, with its .pgm.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Plan five seconds ahead on a map."""
+    from bev.documents import read_typed
+    from bev.errors import concerning
+    from bev.planning import Layers, Planner, save_nav2_map
+    from bev.runtime.result import Result
+
+    result = Result.load(frame)
+    with concerning(frame):
+        layers = Layers.of(result)
+    planner = read_typed(settings, Planner) if settings else Planner()
+    points = read_typed(route, list[tuple[float, float]]) if route else None
+    plan = planner.plan(layers, speed, yaw_rate, goal, points, top)
+    if nav2:
+        save_nav2_map(layers, nav2)
+    if picture:
+        from bev.viz.output import write_picture
+        from bev.viz.plans import draw_plan
+
+        write_picture(
+            picture, draw_plan(dict(result), result.grid, plan.candidates, plan.candidates_clear, plan.trajectory.poses)
+        )
+    if as_json:
+        print_json({**_described(plan.trajectory), "best": [_described(each) for each in plan.best]})
+        return
+    chosen = plan.trajectory
+    print("Clear" if plan.clear else "NOT CLEAR: braking as hard as allowed")
+    seconds = [f"{time:g} s" for time in chosen.times[3::4]]
+    columns = zip(("x", "y", "yaw", "speed"), (*chosen.poses.T, chosen.speeds), strict=True)
+    print_table("Time", {name: dict(zip(seconds, values[3::4], strict=True)) for name, values in columns}, 2)
+    print_table("Cost", {f"choice {rank}": each.costs for rank, each in enumerate(plan.best, 1)})
+
+
+def _described(trajectory: "Trajectory") -> dict[str, Any]:
+    timed = {"times": trajectory.times, "yaws": trajectory.poses[:, 2], "speeds": trajectory.speeds}
+    described = {
+        name: values.round(4).tolist() for name, values in {"trajectory": trajectory.poses[:, :2], **timed}.items()
+    }
+    return {**described, "clear": trajectory.clear, "costs": trajectory.costs}

@@ -1,0 +1,54 @@
+"""Arguments and output that several commands share."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from bev.geometry.rig import Rig
+
+Weights = Annotated[
+    str, Argument(help="A .safetensors, an exported .onnx, a checkpoint of the original code, or `sim`.")
+]
+Input = Annotated[
+    Path, Argument(help="A nuScenes-layout root, or a folder with a subfolder or a video for each camera.")
+]
+Data = Annotated[Path, Option(help="A nuScenes-layout root, or your own labelled recordings.")]
+RigFile = Annotated[Path | None, Option("--rig", help="A rig file.")]
+Split = Annotated[str, Option(help="A split's name, or `all`.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output of an earlier run.")]
+TrustRig = Annotated[bool, Option("--trust-rig", help="Accept a rig that looks mistyped.")]
+
+
+def load_rig(path: Path | None) -> "Rig | None":
+    from bev.geometry.rig import Rig
+
+    return None if path is None else Rig.load(path)
+
+
+def print_json(report: Mapping[str, Any]) -> None:
+    print(json.dumps(report, allow_nan=False))
+
+
+def print_table(title: str, columns: Mapping[str, Mapping[str, float]], digits: int = 3) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    headers = (Column(Text(name.replace("_", " ")), justify="right") for name in columns)
+    table = Table(Column(Text(title)), *headers, box=None, pad_edge=False)
+    for row in dict.fromkeys(row for column in columns.values() for row in column):
+        table.add_row(Text(row), *(f"{column[row]:.{digits}f}" if row in column else "" for column in columns.values()))
+    Console().print(table)
+
+
+def print_scores(report: Mapping[str, Any]) -> None:
+    print(f"Split '{report['split']}', {report['frames']} frames")
+    print_table("IoU", report["iou"])
+    if planning := report.get("planning"):
+        print(f"\n{planning['frames']} frames with a past and a future, {planning['templates']} templates")
+        print_table("Planning", planning["scores"])

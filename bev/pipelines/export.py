@@ -1,0 +1,106 @@
+"""Exporting a model, and checking the export against PyTorch before its file appears."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from bev.arrays import Array
+from bev.datasets.frame import Dataset, Frame
+from bev.datasets.simulated import observe
+from bev.errors import InputError, concerning
+from bev.export.liftsplat import export_onnx
+from bev.export.liftsplat_ncnn import export_ncnn
+from bev.files import write_bytes
+from bev.geometry.rig import Rig
+from bev.liftsplat.engine import TorchEngine
+from bev.pipelines.bench import example_images, median_milliseconds
+from bev.runtime.model import Model, find_weights, load
+from bev.runtime.onnx_engine import OnnxEngine
+from bev.runtime.sights import Placement, ego_motion, view_images
+from bev.sim.world import World
+
+CALIBRATION_FRAMES = 24
+_CALIBRATION_TOWNS = 8_000_000  # a seed that no scored data uses
+_FLOAT_TOLERANCE = 2e-3  # the largest error of a probability
+_INT8_TOLERANCE = 0.03  # the mean error
+Example = tuple[Array, Placement]
+
+
+@dataclass(frozen=True)
+class Exported:
+    largest_error: float
+    mean_error: float | None
+    megabytes: float
+    milliseconds: float | None
+
+
+def export(
+    weights: str,
+    out: Path,
+    rig: Rig | None = None,
+    int8: bool = False,
+    data: Dataset | None = None,
+    views: int = 0,
+    trust_rig: bool = False,
+) -> Exported:
+    """`out` is an .onnx file, or an .ncnn folder. `views` reserves room for a rig with more views than this one."""
+    if out.suffix not in (".onnx", ".ncnn") or (int8 and out.suffix != ".onnx"):
+        raise InputError(f"{out}: name the export .onnx, or .ncnn for 32-bit ARM; --int8 is for .onnx only")
+    if int8 and data is None and find_weights(weights) != find_weights("sim"):
+        raise InputError("--int8 needs frames like those that the model will see, to calibrate on; give --data")
+    model = load(weights, "cpu", trust_rig)
+    if not isinstance(model.engine, TorchEngine):
+        raise InputError(f"{weights} is already exported; give the weights that it was made from")
+    card = replace(model.card, exported_for=rig or model.rig)
+    placement = model.place(card.default_rig, list(card.default_rig))
+    frames = _frames(card.default_rig, data, CALIBRATION_FRAMES + 2 if int8 else 1, simulated=int8)
+    examples = [_example(model, frame) for frame in frames]
+    network = model.engine.network
+    if out.suffix == ".ncnn":
+        if out.exists():
+            raise InputError(f"{out} exists; remove it, or choose another --out")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft", dir=out.parent) as folder:
+            (draft := Path(folder, "export")).mkdir()
+            images = view_images(placement.sights, example_images(card.default_rig))
+            error = export_ncnn(network, card, placement, images, draft)
+            _require(error, _FLOAT_TOLERANCE, out)
+            draft.rename(out)
+        return Exported(error, None, sum(path.stat().st_size for path in out.iterdir()) / 1e6, None)
+
+    views = max(views, len(placement.sights), *(len(placed.sights) for _, placed in examples))
+    # The check runs on frames that the calibration did not see, where there are enough.
+    content = export_onnx(network, card, placement, views, (examples[2:] or examples) if int8 else None)
+    with concerning(out):
+        engine = OnnxEngine(content)
+    errors = np.concatenate([_errors(model, engine, *example) for example in examples[:2]])
+    _require(errors.mean() if int8 else errors.max(), _INT8_TOLERANCE if int8 else _FLOAT_TOLERANCE, out)
+    write_bytes(out, content)
+    milliseconds = median_milliseconds(lambda: engine(*examples[0], None), seconds=0.5)
+    return Exported(float(errors.max()), float(errors.mean()), len(content) / 1e6, milliseconds)
+
+
+def _frames(rig: Rig, data: Dataset | None, count: int, simulated: bool) -> list[Frame]:
+    if data is not None:
+        indices = data.select(data.default_split("train"))
+        return [data.frame(index) for index in np.random.default_rng(0).permutation(indices)[:count]]
+    if simulated:
+        return [observe(World((_CALIBRATION_TOWNS, town), 1), rig)[0] for town in range(count)]
+    return [Frame("", example_images(rig), rig)]
+
+
+def _example(model: Model, frame: Frame) -> Example:
+    placement = model.place(frame.rig, list(frame.images), ego_motion(frame, model.card.config))
+    return view_images(placement.sights, frame.images), placement
+
+
+def _errors(model: Model, engine: OnnxEngine, images: Array, placement: Placement) -> Array:
+    pairs = zip(model.engine(images, placement, None), engine(images, placement, None), strict=True)
+    return np.concatenate([np.abs(ours - theirs).ravel() for ours, theirs in pairs if ours is not None])
+
+
+def _require(error: float, tolerance: float, out: Path) -> None:
+    if not error <= tolerance:
+        raise InputError(f"{out} was not written: it differs from PyTorch by {error:.2g}, and {tolerance:g} is allowed")

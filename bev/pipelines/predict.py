@@ -1,0 +1,63 @@
+"""Predicting every frame of a dataset or a recording, one at a time."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from bev.arrays import Array
+from bev.datasets.frame import EVERYTHING, Dataset, Frame
+from bev.datasets.images import read_image
+from bev.datasets.opening import refuse_broken_images
+from bev.errors import InputError
+from bev.files import refuse_to_replace
+from bev.progress import progress
+from bev.runtime.model import Model
+from bev.runtime.result import Result
+from bev.threads import thread_map
+from bev.viz.maps import draw_map
+from bev.viz.output import video_writer, write_picture
+from bev.viz.panels import TILE_WIDTH, camera_sheet, side_by_side
+
+
+def predict(
+    model: Model,
+    dataset: Dataset,
+    out: Path,
+    split: str = EVERYTHING,
+    pictures: bool = True,
+    video: Path | None = None,
+    rate: float = 10.0,
+    overwrite: bool = False,
+) -> int:
+    """Write FRAME.npz and FRAME.jpg for each frame, and return how many there were."""
+    refuse_to_replace(out, ["*.npz"], overwrite)
+    indices = dataset.select(split)
+    refuse_broken_images(dataset, indices)
+    with ExitStack() as stack:
+        append = stack.enter_context(video_writer(video, rate)) if video else None
+        for index in progress(indices, "Predicting"):
+            frame = dataset.frame(index)
+            if Path(frame.name).name != frame.name or not frame.name:
+                raise InputError(f"{dataset.root}: the frame name '{frame.name}' cannot be a file name")
+            result = model.predict_frame(frame)
+            result.save(out / f"{frame.name}.npz")
+            if pictures or append:
+                picture = draw_frame(frame, result)
+                if pictures:
+                    write_picture(out / f"{frame.name}.jpg", picture)
+                if append:
+                    append(picture)
+    return len(indices)
+
+
+def previews(frame: Frame) -> dict[str, Array]:
+    """The frame's images, decoded no larger than a picture needs."""
+
+    def preview(name: str) -> Array:
+        size = frame.rig[name].size
+        return read_image(frame.images[name], size, 1 << max(int(size[0] / TILE_WIDTH * 1.2).bit_length() - 1, 0))
+
+    return dict(zip(frame.images, thread_map(preview, frame.images), strict=True))
+
+
+def draw_frame(frame: Frame, result: Result) -> Array:
+    return side_by_side([camera_sheet(previews(frame), frame.rig), draw_map(dict(result), result.grid)])

@@ -1,0 +1,41 @@
+"""Score the training set's mean map: what a model that ignores its cameras can reach."""
+
+import argparse
+from collections.abc import Iterator
+
+import numpy as np
+
+from bev.arrays import Array
+from bev.datasets.labels import CLASSES, PROTOCOLS, draw_labels, labelled_classes
+from bev.datasets.opening import open_dataset
+from bev.geometry.grid import Grid
+from bev.metrics.iou import IoU
+
+
+def best_mask(frequency: Array) -> Array:
+    """The cells above whichever threshold scores best on the training set itself."""
+    ranked = np.sort(frequency.ravel())[::-1]
+    overlap = np.cumsum(ranked)
+    return frequency >= ranked[np.argmax(overlap / (np.arange(1, len(ranked) + 1) + overlap[-1] - overlap))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    dataset = open_dataset(parser.parse_args().data)
+    train, val = (dataset.select(dataset.default_split(purpose)) for purpose in ("train", "val"))
+    classes = labelled_classes(dataset, val, CLASSES)
+
+    def labels(indices: Array, protocol: str) -> Iterator[Array]:
+        return (draw_labels(dataset.frame(i), dataset.truth(i), classes, Grid(), PROTOCOLS[protocol]) for i in indices)
+
+    for protocol in PROTOCOLS:
+        frequencies = np.asarray(sum(label == 1 for label in labels(train, protocol))) / len(train)
+        guess, overlap = np.stack([best_mask(each) for each in frequencies]), IoU(classes)
+        for label in labels(val, protocol):
+            overlap.add(guess, label)
+        print(protocol, {name: round(score, 3) for name, score in overlap.scores().items()})
+
+
+if __name__ == "__main__":
+    main()

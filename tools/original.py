@@ -1,0 +1,54 @@
+"""Driving a checkout of the original Lift-Splat-Shoot code, as the peer in benchmarks."""
+
+import contextlib
+import importlib
+import io
+import sys
+import types
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from efficientnet_pytorch import EfficientNet
+
+# Its own defaults.
+_GRID = {
+    "xbound": [-50.0, 50.0, 0.5],
+    "ybound": [-50.0, 50.0, 0.5],
+    "zbound": [-10.0, 10.0, 20.0],
+    "dbound": [4.0, 45.0, 1.0],
+}
+_IMAGES = {"H": 900, "W": 1600, "final_dim": (128, 352), "resize_lim": (0.193, 0.225), "bot_pct_lim": (0.0, 0.22)}
+_AUGMENT = {"rot_lim": (-5.4, 5.4), "rand_flip": True, "Ncams": 5}
+
+
+class Original:
+    def __init__(self, checkout: Path, data: Path, cameras: list[str]) -> None:
+        from nuscenes.nuscenes import NuScenes
+
+        # Its package's own __init__ would import plotting libraries that no benchmark needs.
+        package = sys.modules["original_lss"] = types.ModuleType("original_lss")
+        package.__path__ = [str(checkout / "src")]
+        self._models, self._data = (importlib.import_module(f"original_lss.{name}") for name in ("models", "data"))
+        self._settings = {**_IMAGES, **_AUGMENT, "cams": cameras}
+        self._tables = NuScenes("v1.0-trainval", str(data), verbose=False)
+
+    def network(self) -> Any:
+        with mock.patch.object(EfficientNet, "from_pretrained", EfficientNet.from_name):
+            return self._models.compile_model(_GRID, self._settings, outC=1)
+
+    def splat(self) -> Any:
+        """Its geometry, lift and splat alone: takes the camera head's output in place of images."""
+        network = self.network()
+        network.camencode.get_eff_depth, network.camencode.depthnet = (lambda x: x), torch.nn.Identity()
+        network.downsample = 1
+        return network.get_voxels
+
+    def samples(self, tokens: list[str], training: bool) -> Any:
+        class Chosen(self._data.SegmentationData):  # type: ignore[name-defined]
+            def prepro(self) -> list[Any]:
+                return [self.nusc.get("sample", token) for token in tokens]
+
+        with contextlib.redirect_stdout(io.StringIO()):
+            return Chosen(self._tables, training, self._settings, _GRID)

@@ -1,0 +1,49 @@
+"""Score models on unseen simulated towns, through rigs that training never used."""
+
+import argparse
+
+import bev
+from bev.datasets.labels import PROTOCOLS, draw_labels
+from bev.datasets.simulated import observe
+from bev.geometry.stock_rigs import fisheye_rig, ring_rig
+from bev.metrics.iou import IoU
+from bev.pipelines.evaluate import THRESHOLD
+from bev.sim.world import World
+
+RIGS = {
+    "default": ring_rig(),
+    "focal -30 %, 0.4 m higher": ring_rig((384, 176), zoom=0.7, lift=0.4),
+    "focal -30 %, 0.3 m lower": ring_rig((384, 176), zoom=0.7, lift=-0.3),
+    "focal +30 %, 0.4 m higher": ring_rig((384, 216), zoom=1.3, lift=0.4),
+    "focal +30 %, 0.3 m lower": ring_rig((384, 216), zoom=1.3, lift=-0.3),
+    "four fisheyes": fisheye_rig(),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("weights", nargs="*", default=["sim"])
+    parser.add_argument("--towns", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=9100, help="tune on any other seed")
+    parser.add_argument("--default-only", action="store_true")
+    options = parser.parse_args()
+    rigs = {"default": RIGS["default"]} if options.default_only else RIGS
+    models = {weights: bev.load(weights) for weights in options.weights}
+    scores = {(weights, rig): IoU(model.classes) for weights, model in models.items() for rig in rigs}
+    for town in range(options.towns):
+        world = World((options.seed, town), seconds=8)
+        for _ in range(2):
+            world.advance(4)
+            for name, rig in rigs.items():
+                frame, truth = observe(world, rig)
+                for weights, model in models.items():
+                    labels = draw_labels(frame, truth, model.classes, model.grid, PROTOCOLS["exact"])
+                    scores[weights, name].add(model.predict_frame(frame).probs > THRESHOLD, labels)
+    for (weights, name), overlap in scores.items():
+        print(
+            f"| {weights} | {name} |", " | ".join(f"{key} {value:.3f}" for key, value in overlap.scores().items()), "|"
+        )
+
+
+if __name__ == "__main__":
+    main()
