@@ -9,4 +9,4 @@ augment:
   bev_rotate: 8
   bev_flip: [0, 0.5]
 data: {val_split: none, train_split: all}
-train: {learning_rate: 4e-3}
+train: {learning_rate: 3e-3}

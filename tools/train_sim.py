@@ -1,9 +1,11 @@
 """Make the shipped `sim` weights: simulate towns through random rigs, train `fast` on them, store in 16 bits."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from bev.datasets.opening import open_dataset
+from bev.geometry.stock_rigs import ring_rig
 from bev.liftsplat.checkpoints import open_network
 from bev.nn.weights import save_weights
 from bev.pipelines.simulate import Simulation, simulate
@@ -13,7 +15,8 @@ from bev.runtime.config import load_config
 
 def pack(trained: Path, out: Path) -> None:
     network, card = open_network(trained)
-    save_weights(out, network, card.metadata(), half=True)
+    # Every training scene had a rig of its own; the simulator's default rig stands for them.
+    save_weights(out, network, replace(card, exported_for=ring_rig()).metadata(), half=True)
 
 
 def main() -> None:

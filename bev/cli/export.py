@@ -19,12 +19,11 @@ def command(
     """Export a model for a rig, by default the one it was trained on."""
     from dataclasses import asdict
 
-    from bev.datasets.nuscenes import find_tables
-    from bev.datasets.opening import open_dataset
+    from bev.datasets.opening import holds_calibration, open_dataset
     from bev.pipelines.export import export
 
     cameras = load_rig(rig)
-    frames = open_dataset(data, None if find_tables(data) else cameras) if data else None
+    frames = open_dataset(data, None if holds_calibration(data) else cameras) if data else None
     done = export(weights, out, cameras, int8, frames, views, trust_rig)
     if as_json:
         print_json(asdict(done))

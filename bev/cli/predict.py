@@ -19,15 +19,22 @@ def command(
     trust_rig: TrustRig = False,
 ) -> None:
     """Predict a map for every frame."""
-    from bev.datasets.opening import open_dataset
-    from bev.errors import concerning
+    from bev.datasets.opening import holds_calibration, open_dataset
+    from bev.errors import concerning, notice
     from bev.geometry.faults import refuse_faults
     from bev.pipelines.predict import predict
     from bev.runtime.model import load
 
-    dataset = open_dataset(source, load_rig(rig))
+    cameras = load_rig(rig)
+    exported = load(weights, trust_rig=trust_rig) if weights.lower().endswith(".onnx") else None
+    if exported and not cameras and source.is_dir() and not holds_calibration(source):
+        notice(f"No --rig given: using the one that {weights} was exported for.")
+        cameras = exported.rig
+    dataset = open_dataset(source, cameras)
     if not trust_rig:
         with concerning(rig or source):
             refuse_faults(dataset.frame(0).rig)
-    count = predict(load(weights, trust_rig=trust_rig), dataset, out, split, pictures, video, fps, overwrite)
+    count = predict(
+        exported or load(weights, trust_rig=trust_rig), dataset, out, split, pictures, video, fps, overwrite
+    )
     print(f"Wrote {count} frames to {out}")

@@ -13,7 +13,7 @@ from bev.geometry.camera import Size
 
 ImageSource = str | os.PathLike[str] | Array | Callable[[], Array]  # a file, or RGB pixels
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_START, _ENDINGS = b"\xff\xd8", (b"\xff\xd9", b"IEND\xaeB`\x82")
 _SHRUNK = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
@@ -40,11 +40,11 @@ def read_image(source: ImageSource, size: Size | None = None, shrink: int = 1) -
 
 
 def check_image_file(path: Path) -> None:
-    """Find a missing or cut-off image, without decoding a JPEG that ends as it should."""
+    """Find a missing or cut-off image, without decoding a JPEG or a PNG that ends as it should."""
     if path.is_file():
         with path.open("rb") as stream:
-            stream.seek(max(path.stat().st_size - 2, 0))
-            if stream.read() == _JPEG_END:
+            stream.seek(max(path.stat().st_size - 8, 0))
+            if stream.read().endswith(_ENDINGS):
                 return
     _decode(path, 8)
 

@@ -24,6 +24,10 @@ def open_dataset(path: str | Path, rig: Rig | None = None) -> Dataset:
     return NuScenes(*tables)
 
 
+def holds_calibration(path: Path) -> bool:
+    return bool(find_tables(path)) or any([*path.glob("rig.yaml"), *path.glob("*/rig.yaml")])
+
+
 def broken_images(dataset: Dataset, indices: Array) -> list[str]:
     """A message for each image of these frames that is missing or cut off."""
 

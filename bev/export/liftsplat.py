@@ -37,7 +37,11 @@ class _Graph(nn.Module):
         network = self.network
         lifted = network.lift(images, cues)
         pillars = column_splat(
-            lifted.depth_logits.softmax(dim=3), lifted.features, slot_points, shared_slots, cell_sources
+            network.encoder.point_weights(lifted.depth_logits, axis=3),
+            lifted.features,
+            slot_points,
+            shared_slots,
+            cell_sources,
         )
         maps = network.decode(pillars)
         if network.shoot is None:

@@ -29,7 +29,7 @@ class _Lift(nn.Module):
         depth, features, _ = self.network.encoder(
             image * normalise.gain[None, :, None, None] + normalise.offset[None, :, None, None], cues
         )
-        return torch.cat([depth.softmax(dim=1), features], dim=1)
+        return torch.cat([self.network.encoder.point_weights(depth, axis=1), features], dim=1)
 
 
 def export_ncnn(network: LiftSplat, card: Card, placement: Placement, images: Array, folder: Path) -> float:

@@ -4,7 +4,7 @@ import torch
 
 from bev.arrays import Array
 from bev.liftsplat.network import LiftSplat, Views
-from bev.nn.fold import fold_batch_norms
+from bev.nn.speed_up import rewrite_wide_layers
 from bev.ops.splat import Table
 from bev.runtime.engine import Outputs
 from bev.runtime.sights import Placement
@@ -15,7 +15,9 @@ class TorchEngine:
 
     def __init__(self, network: LiftSplat, device: str | None = None) -> None:
         self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        fold_batch_norms(network.eval())
+        network.eval().fold()
+        if self._device.type == "cpu":
+            rewrite_wide_layers(network)
         self.network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.templates = None if network.shoot is None else network.shoot.templates.cpu().numpy()
 

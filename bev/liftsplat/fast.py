@@ -12,6 +12,7 @@ class FastLift(nn.Module):
     """A U-Net whose depth head knows each pixel's ray."""
 
     nearness: Tensor
+    areas: Tensor
 
     def __init__(self, config: ModelConfig, classes: int, pretrained: bool) -> None:
         super().__init__()
@@ -26,6 +27,7 @@ class FastLift(nn.Module):
         self.classify = nn.Conv2d(2 * width, classes, 1)
         self.nearest = config.depth[0]
         self.register_buffer("nearness", torch.tensor(1 / config.depths).float()[None, :, None, None], persistent=False)
+        self.register_buffer("areas", (2.2 / config.depth[1] / self.nearness).square(), persistent=False)
         nn.init.zeros_(self.surface.weight)
 
     def forward(self, images: Tensor, cues: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -38,7 +40,14 @@ class FastLift(nn.Module):
         surface_height, sureness = self.surface(x).float().split(1, dim=1)
         rows_off = ((height - surface_height) * focal) * self.nearness + slope * focal
         depth = self.depth(x).float() - functional.softplus(sureness) * (rows_off * rows_off).clamp(max=16)
-        return depth, self.features(x).float(), self.classify(x).float()
+        return depth, self.features(x).float() * (32 / focal).square(), self.classify(x).float()
+
+    def point_weights(self, depth_logits: Tensor, axis: int) -> Tensor:
+        """A point counts for the area that its pixel covers: depth squared here, focal length in the features.
+
+        Unweighted, near pillars are sixty times larger than far ones, which slows learning and ruins 8-bit exports.
+        """
+        return depth_logits.softmax(dim=axis) * self.areas.movedim(1, axis)
 
 
 class FastDecoder(nn.Module):

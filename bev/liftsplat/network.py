@@ -9,6 +9,7 @@ from bev.liftsplat.fast import FastDecoder, FastLift
 from bev.liftsplat.paper import PaperDecoder, PaperLift
 from bev.liftsplat.shoot import Shoot
 from bev.nn.images import Normalise
+from bev.nn.speed_up import fold_batch_norms
 from bev.ops.splat import Table, splat
 from bev.runtime.config import Config
 
@@ -48,9 +49,15 @@ class LiftSplat(nn.Module):
 
     def forward(self, views: Views) -> tuple[Maps, Lifted]:
         lifted = self.lift(views.images, views.cues)
-        depth = lifted.depth_logits.softmax(dim=3)
+        depth = self.encoder.point_weights(lifted.depth_logits, axis=3)
         pillars = splat(depth.flatten(0, 2), lifted.features.flatten(0, 2), views.table, self.config.model.pooling)
         return self.decode(pillars), lifted
+
+    def fold(self) -> None:
+        """Merge the batch norms into the convolutions, after which the network cannot be trained."""
+        side, model = 32 // self.config.model.stride, self.config.model
+        fold_batch_norms(self.encoder, torch.zeros(1, 3, 32, 32), torch.ones(1, 3, side, side))
+        fold_batch_norms(self.decoder, torch.zeros(1, model.channels, 16, 16))
 
     def lift(self, images: Tensor, cues: Tensor) -> Lifted:
         depth, features, classes = self.encoder(self.normalise(images), cues.movedim(3, 1))

@@ -38,6 +38,9 @@ class PaperLift(nn.Module):
         x = self.head(self.refine(self.join(x, skip.shape[2:], skip))).float()
         return x[:, : self.bins], x[:, self.bins :], None
 
+    def point_weights(self, depth_logits: Tensor, axis: int) -> Tensor:
+        return depth_logits.softmax(dim=axis)
+
 
 class PaperDecoder(nn.Module):
     def __init__(self, config: ModelConfig, outputs: int) -> None:

@@ -46,7 +46,7 @@ class Samples:
     def draw(self, position: int, rng: np.random.Generator) -> Sample:
         config, index = self._card.config, self._indices[position]
         frame, truth = self._dataset.frame(index), self._dataset.truth(index)
-        sights = augment.drop_cameras(sights_of(frame.rig, self._card), config.augment, rng)
+        sights = augment.drop_cameras(sights_of(frame.rig.subset(frame.images), self._card), config.augment, rng)
         sights = [augment.jitter_view(sight, config.augment, rng) for sight in sights]
         images = view_images(sights, frame.images)
         augment.jitter_colours(images, config.augment, rng)

@@ -1,11 +1,14 @@
 """Bilinear enlargement followed by a 3 x 3 convolution."""
 
 from collections.abc import Sequence
+from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bev.arrays import Array
 from bev.nn.unet import conv_block
 
 
@@ -20,3 +23,48 @@ class UpConv(nn.Module):
     def forward(self, coarse: Tensor, size: Sequence[int], skip: Tensor | None = None) -> Tensor:
         x = functional.interpolate(coarse, list(size), mode="bilinear", align_corners=True)
         return self.block(x if skip is None else torch.cat([skip, x], dim=1))
+
+
+class CoarseUpConv(nn.Module):
+    """What an `UpConv` with its batch norm folded computes, for a fraction of the work.
+
+    Enlarging and convolving are both linear, so each of the kernel's nine taps is applied at the coarse size,
+    and only the results are enlarged, shifted and summed.
+    """
+
+    def __init__(self, plain: UpConv) -> None:
+        super().__init__()
+        kernel, self.bias = plain.block[0].weight.detach(), plain.block[0].bias  # type: ignore[union-attr,operator]
+        self.skip_kernel = nn.Parameter(kernel[:, : plain.skip_channels].clone())
+        taps = kernel[:, plain.skip_channels :].permute(2, 3, 0, 1).flatten(0, 2)
+        self.taps = nn.Parameter(taps[..., None, None].clone())
+
+    def forward(self, coarse: Tensor, size: Sequence[int], skip: Tensor | None = None) -> Tensor:
+        (count, _, rows, columns), channels = coarse.shape, len(self.taps) // 9
+        x = functional.conv2d(coarse, self.taps).permute(0, 2, 3, 1).reshape(count, rows * columns * 3, 3 * channels)
+        sources, weights = _enlargement(int(rows), int(size[0]))
+        picks = (sources[..., None] // 3 * int(columns) + np.arange(int(columns))) * 3 + sources[..., None] % 3
+        x = x.index_select(1, torch.as_tensor(picks.ravel(), device=x.device)).reshape(count, *sources.shape, -1)
+        x = (x.new_tensor(weights) @ x).reshape(count, -1, columns * 3, channels)[:, : size[0]]
+        sources, weights = _enlargement(int(columns), int(size[1]))
+        x = x.index_select(2, torch.as_tensor(sources.ravel(), device=x.device)).unflatten(2, sources.shape)
+        x = (x.new_tensor(weights) @ x).flatten(2, 3)[:, :, : size[1]].permute(0, 3, 1, 2)
+        rest = (
+            self.bias[:, None, None]
+            if skip is None
+            else functional.conv2d(skip, self.skip_kernel, self.bias, padding=1)
+        )
+        return x.add_(rest).relu_()
+
+
+@cache
+def _enlargement(coarse: int, fine: int) -> tuple[Array, Array]:
+    """Along one axis, a banded matrix in blocks: which `3 * pixel + tap` each block reads, and with what weights."""
+    positions = np.arange(fine) * (coarse - 1) / max(fine - 1, 1)
+    linear = np.pad(np.maximum(1 - np.abs(positions[:, None] - np.arange(coarse)), 0), ((1, 1), (0, 0)))
+    matrix = np.stack([linear[tap : tap + fine] for tap in range(3)], axis=2).reshape(fine, -1)
+    block = min(range(25, 7, -1), key=lambda length: -fine % length)
+    blocks = np.pad(matrix, ((0, -fine % block), (0, 0))).reshape(-1, block, 3 * coarse)
+    used = blocks.any(axis=1)
+    sources = np.argsort(~used, axis=1, kind="stable")[:, : used.sum(axis=1).max()]
+    return sources, np.take_along_axis(blocks, sources[:, None], axis=2).astype(np.float32)

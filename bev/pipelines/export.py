@@ -14,7 +14,9 @@ from bev.export.liftsplat import export_onnx
 from bev.export.liftsplat_ncnn import export_ncnn
 from bev.files import write_bytes
 from bev.geometry.rig import Rig
+from bev.liftsplat.checkpoints import open_network
 from bev.liftsplat.engine import TorchEngine
+from bev.nn.speed_up import rewrite_wide_layers
 from bev.pipelines.bench import example_images, median_milliseconds
 from bev.runtime.model import Model, find_weights, load
 from bev.runtime.onnx_engine import OnnxEngine
@@ -57,7 +59,8 @@ def export(
     placement = model.place(card.default_rig, list(card.default_rig))
     frames = _frames(card.default_rig, data, CALIBRATION_FRAMES + 2 if int8 else 1, simulated=int8)
     examples = [_example(model, frame) for frame in frames]
-    network = model.engine.network
+    network = open_network(find_weights(weights))[0]
+    network.fold()
     if out.suffix == ".ncnn":
         if out.exists():
             raise InputError(f"{out} exists; remove it, or choose another --out")
@@ -70,6 +73,7 @@ def export(
             draft.rename(out)
         return Exported(error, None, sum(path.stat().st_size for path in out.iterdir()) / 1e6, None)
 
+    rewrite_wide_layers(network, winograd=not int8)
     views = max(views, len(placement.sights), *(len(placed.sights) for _, placed in examples))
     # The check runs on frames that the calibration did not see, where there are enough.
     content = export_onnx(network, card, placement, views, (examples[2:] or examples) if int8 else None)

@@ -56,6 +56,9 @@ def train(
     if network.shoot is not None and templates is not None:
         network.shoot.use(templates)
 
+    for events in out.glob("tensorboard/events.out.tfevents.*"):
+        events.unlink()  # of the run that this one replaces
+
     def save() -> None:
         save_weights(out / WEIGHTS_NAME, network, card.metadata())
         write_bytes(out / "config.yaml", to_yaml(card.config))

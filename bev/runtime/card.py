@@ -19,7 +19,7 @@ class Card:
     config: Config
     rig: Rig  # the first that training saw
     trained_on: str
-    exported_for: Rig | None = None
+    exported_for: Rig | None = None  # or otherwise meant as the default
 
     @property
     def default_rig(self) -> Rig:

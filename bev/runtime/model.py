@@ -72,6 +72,8 @@ class Model:
         """Where the named cameras' frustums lie. Its tables are kept for as long as nothing moves."""
         if not self._trust_rig:
             refuse_faults(rig)
+        if motion:
+            rig.subset(motion)  # a mistyped name must not pass for a camera that stood still
         rig, last = rig.subset(names), self._last
         if last and not motion and last[0] == rig:
             return last[1]

@@ -32,7 +32,7 @@ class Effort(NamedTuple):
 def fit(
     task: Task, source: SampleSource, config: TrainConfig, seed: int, out: Path, save: Callable[[], None]
 ) -> Effort:
-    """Train until the budget is spent. `save` is called every few minutes, on Ctrl-C, and at the end."""
+    """Train until the budget is spent. `save` is called every few minutes, on Ctrl-C or SIGTERM, and at the end."""
     if config.device == "cuda" and not torch.cuda.is_available():
         raise InputError("train.device=cuda, but PyTorch finds no GPU")
     on_gpu = config.device != "cpu" and torch.cuda.is_available()
@@ -109,7 +109,7 @@ class _Saver(lightning.Callback):
             self._saved_at = self._budget.seconds
 
     def on_exception(self, trainer: lightning.Trainer, _: Any, exception: BaseException) -> None:
-        if isinstance(exception, KeyboardInterrupt) and trainer.global_step:
+        if isinstance(exception, (KeyboardInterrupt, SystemExit)) and trainer.global_step:
             self._save()
 
 

@@ -91,6 +91,7 @@ def test_own_boxes_and_rasters(recording):
 
 def test_training_on_own_recordings(recording, cli, tmp_path):
     label(recording)
+    (recording / "CAM_BACK/1.png").unlink()
     for split in ("train", "val"):
         shutil.copytree(recording, tmp_path / "data" / split)
     options = ["model.pretrained=false", "train.steps=2", "train.batch_size=1", "classes=car,pallet,drivable,lane"]

@@ -79,6 +79,7 @@ def test_the_commands_import_no_torch(exported, recording, simulated, tmp_path):
             [sys.executable, "-c", program, *map(str, arguments)], check=True, capture_output=True
         ).stdout
 
+    (recording / "rig.yaml").unlink()  # the export holds the rig
     run("predict", exported, recording, "--out", tmp_path / "out")
     assert len(json.loads(run("plan", tmp_path / "out/1.npz", "--speed", 5, "--json"))["trajectory"]) == 20
     assert "planning" in json.loads(run("eval", exported, "--data", simulated, "--json"))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 
 import bev
 from bev.datasets.labels import PROTOCOLS, draw_labels
@@ -19,8 +20,6 @@ from bev.metrics.iou import IoU
 from bev.nn.weights import read_weights
 from bev.runtime.config import shipped
 from bev.sim.world import World
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_any_cameras_in_any_order(sim, sighting):
@@ -143,4 +142,4 @@ def test_eval_prints_one_json_object_with_the_baselines(simulated, cli):
 def test_the_demo_drives(cli, tmp_path):
     report = json.loads(cli("demo", "--out", tmp_path, "--seconds", 3, "--json")[1])
     assert report["drive"]["distance"] > 8 and not report["drive"]["collided"]
-    assert cv2.imcount(str(tmp_path / "demo.gif")) == 12
+    assert Image.open(tmp_path / "demo.gif").n_frames == 12
