@@ -40,6 +40,11 @@ def refuse_to_replace(folder: Path, patterns: list[str], overwrite: bool) -> Non
     """Stop if `folder` holds the output of an earlier run."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; give a folder")
-    earlier = next((path for pattern in patterns for path in folder.glob(pattern)), None)
-    if earlier and not overwrite:
-        raise InputError(f"{earlier} exists; choose another --out, or pass --overwrite")
+    for pattern in patterns:
+        for earlier in folder.glob(pattern):
+            refuse_to_replace_file(earlier, overwrite)
+
+
+def refuse_to_replace_file(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists; choose another --out, or pass --overwrite")

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import bev
 
-ORDER = "cli pipelines training export liftsplat nn ops runtime planning metrics datasets sim viz geometry".split()
-TORCH_FREE = ORDER[ORDER.index("runtime") :]
+ORDER = (
+    "cli pipelines training export liftsplat stereo nn ops runtime planning metrics datasets sim viz geometry".split()
+)
+TORCH_FREE = ["stereo", *ORDER[ORDER.index("runtime") :]]
 PACKAGE = Path(bev.__file__).parent
 
 

@@ -7,6 +7,7 @@ from importlib import import_module
 
 import typer
 
+from bev.cli import stereo
 from bev.errors import InputError
 
 _COMMANDS = ("demo", "simulate", "rig", "check", "train", "eval", "labels", "predict", "plan", "export", "bench")
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 for _name in _COMMANDS:
     app.command(_name)(import_module(f"bev.cli.{_name}").command)
+app.add_typer(stereo.app, name="stereo")
 
 
 def main() -> None:

@@ -1,11 +1,9 @@
-import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import Overwrite
-from bev.errors import InputError
+from bev.cli.shared import Overwrite, parse_mount, parse_size
 
 _MOUNT = "X,Y,Z[,YAW,PITCH,ROLL] of a file's first camera: metres, and degrees left, down and clockwise. One for each."
 
@@ -23,41 +21,22 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a rig file from OpenCV, ROS, Kalibr, EuRoC, KITTI, Middlebury, DDAD or nuScenes calibration."""
-    import numpy as np
-
     from bev.datasets.opening import open_dataset
     from bev.errors import notice
+    from bev.files import refuse_to_replace_file
     from bev.geometry.calibration import assemble_rig
     from bev.geometry.calibration_formats import found_in, read_calibration
     from bev.geometry.faults import find_faults
-    from bev.geometry.poses import mounted
     from bev.geometry.rig import Rig
 
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists; choose another --out, or pass --overwrite")
+    refuse_to_replace_file(out, overwrite)
     is_dataset = len(sources) == 1 and sources[0].is_dir()
     found = found_in(open_dataset(sources[0]).frame(0).rig) if is_dataset else read_calibration(sources, raw)
-    mounts = [mounted(values[:3], *np.radians(values[3:] or [0])) for values in map(_mount, mount or [])]
-    rig = assemble_rig(found, mounts, name or [], _size(size) if size else None, lens, unit)
+    mounts = [parse_mount(text) for text in mount or []]
+    rig = assemble_rig(found, mounts, name or [], parse_size(size) if size else None, lens, unit)
     if resize:
-        rig = Rig({each: camera.resized(_size(resize)) for each, camera in rig.items()})
+        rig = Rig({each: camera.resized(parse_size(resize)) for each, camera in rig.items()})
     rig.save(out)
     for fault in find_faults(rig):
         notice(f"Check {fault}")
     print(f"Wrote {', '.join(rig)} to {out}")
-
-
-def _size(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX,]\s*(\d+)\s*", text)):
-        raise InputError(f"'{text}' is not a size; write WIDTHxHEIGHT, as in 1280x720")
-    return int(match[1]), int(match[2])
-
-
-def _mount(text: str) -> list[float]:
-    try:
-        values = [float(part) for part in text.replace(",", " ").split()]
-    except ValueError:
-        values = []
-    if not 3 <= len(values) <= 6:
-        raise InputError(f"--mount '{text}': write X,Y,Z or X,Y,Z,YAW,PITCH,ROLL, as in 1.7,0,1.5")
-    return values

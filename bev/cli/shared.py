@@ -1,13 +1,18 @@
 """Arguments and output that several commands share."""
 
 import json
+import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from bev.errors import InputError
+
 if TYPE_CHECKING:
+    from bev.arrays import Array
     from bev.geometry.rig import Rig
 
 Weights = Annotated[
@@ -28,6 +33,24 @@ def load_rig(path: Path | None) -> "Rig | None":
     from bev.geometry.rig import Rig
 
     return None if path is None else Rig.load(path)
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX,]\s*(\d+)\s*", text)):
+        raise InputError(f"'{text}' is not a size; write WIDTHxHEIGHT, as in 1280x720")
+    return int(match[1]), int(match[2])
+
+
+def parse_mount(text: str) -> "Array":
+    from bev.geometry.poses import mounted
+
+    try:
+        values = [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        values = []
+    if not 3 <= len(values) <= 6:
+        raise InputError(f"--mount '{text}': write X,Y,Z or X,Y,Z,YAW,PITCH,ROLL, as in 1.7,0,1.5")
+    return mounted(values[:3], *map(math.radians, values[3:] or [0]))
 
 
 def print_json(report: Mapping[str, Any]) -> None:

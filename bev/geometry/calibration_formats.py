@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import cv2
 import numpy as np
 
 from bev.arrays import Array
 from bev.documents import parse_yaml, read_text
 from bev.errors import InputError, concerning
 from bev.geometry.camera import intrinsic_matrix
-from bev.geometry.poses import IDENTITY, invert, make_pose
+from bev.geometry.poses import IDENTITY, invert, is_rigid, make_pose
 from bev.geometry.rig import Rig, checked_pose
 
 EGO = "ego"
@@ -277,9 +278,19 @@ def _opencv(document: dict[str, Any], path: Path) -> list[Found]:
         for matrix, terms in zip(matrices, distortions, strict=True)
     ]
     if len(cameras) == 2:
-        if not {"R", "T"} <= values.keys():
-            raise InputError("two cameras, but no `R` and `T`; also name the file with the extrinsics")
-        right_from_left = make_pose(_numbers(document, "R", 3, 3), _numbers(document, "T", 3))
+        right_from_left = _opencv_extrinsics(document, values, matrices)
         for camera, name, pose in zip(cameras, ("left", "right"), (IDENTITY, invert(right_from_left)), strict=True):
             camera.name, camera.pose, camera.frame, camera.in_metres = name, pose, str(path), False
     return cameras
+
+
+def _opencv_extrinsics(document: dict[str, Any], values: dict[str, Array], matrices: list[Array]) -> Array:
+    if {"R", "T"} <= values.keys():
+        rotation = cv2.Rodrigues(values["R"])[0] if len(values["R"]) == 3 else _numbers(document, "R", 3, 3)
+        return make_pose(rotation, _numbers(document, "T", 3))
+    # Or projections K [R | T] of the unrectified cameras.
+    projections = [each.reshape(3, 4) for key, each in values.items() if "proj" in key.lower() and len(each) == 12]
+    poses = [np.vstack([np.linalg.solve(*each), IDENTITY[3]]) for each in zip(matrices, projections, strict=False)]
+    if len(poses) != 2 or not all(map(is_rigid, poses)):
+        raise InputError("two cameras, but no `R` and `T`; also name the file with the extrinsics")
+    return poses[1] @ invert(poses[0])

@@ -115,8 +115,10 @@ class RadialTangential(_RadialLens):
 
     def unproject(self, points: Array) -> Array:
         directions = super().unproject(points)
-        for _ in range(8):
-            directions = super().unproject(points - self._decentring(directions))
+        for _ in range(12):
+            before, directions = directions, super().unproject(points - self._decentring(directions))
+            if not (np.abs(directions - before) > 1e-6).any():
+                break
         return directions
 
 

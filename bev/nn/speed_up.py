@@ -1,5 +1,6 @@
 """Making a trained network faster without changing what it computes."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +25,7 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
         last_outputs.clear()
         last_outputs[layer] = output
 
-    def note_pair(parent: nn.Module, name: str, norm_name: str, inputs: tuple[Tensor]) -> None:
+    def note_pair(parent: nn.Module, name: str, norm_name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
         if last_outputs.get(getattr(parent, name)) is inputs[0]:
             pairs.append((parent, name, norm_name))
 
@@ -33,9 +34,7 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
         for (name, layer), (norm_name, norm) in pairwise(parent.named_children()):
             if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 hooks.append(layer.register_forward_hook(note_output))
-                hooks.append(
-                    norm.register_forward_pre_hook(lambda _, x, at=(parent, name, norm_name): note_pair(*at, x))
-                )  # type: ignore[misc]
+                hooks.append(norm.register_forward_pre_hook(partial(note_pair, parent, name, norm_name)))
     with torch.no_grad():
         network.eval()(*example)
     for hook in hooks:

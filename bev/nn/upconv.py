@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,8 @@ class CoarseUpConv(nn.Module):
 
     def __init__(self, plain: UpConv) -> None:
         super().__init__()
-        kernel, self.bias = plain.block[0].weight.detach(), plain.block[0].bias  # type: ignore[union-attr,operator]
+        convolution: Any = plain.block[0]
+        kernel, self.bias = convolution.weight.detach(), convolution.bias
         self.skip_kernel = nn.Parameter(kernel[:, : plain.skip_channels].clone())
         taps = kernel[:, plain.skip_channels :].permute(2, 3, 0, 1).flatten(0, 2)
         self.taps = nn.Parameter(taps[..., None, None].clone())

@@ -26,6 +26,7 @@ class WinogradConv(nn.Module):
     def __init__(self, plain: nn.Conv2d) -> None:
         super().__init__()
         self.kernel = nn.Parameter(plain.weight.detach().permute(2, 3, 1, 0).flatten(0, 1).contiguous())
+        assert plain.bias is not None
         self.bias = plain.bias
         for name, matrix in _ALONG_ONE_AXIS.items():
             self.register_buffer(f"{name}_transform", torch.tensor(np.kron(matrix, matrix), dtype=torch.float32))
@@ -39,8 +40,8 @@ class WinogradConv(nn.Module):
         down, across = -(-rows // 4), -(-columns // 4)
         padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 4 * across + 1 - columns, 1, 4 * down + 1 - rows))
         pixels = np.arange(count * (4 * down + 2) * (4 * across + 2)).reshape(count, 4 * down + 2, 4 * across + 2)
-        tiles = np.lib.stride_tricks.sliding_window_view(pixels, (6, 6), axis=(1, 2))[:, ::4, ::4]
-        x = padded.reshape(-1, channels).index_select(0, torch.tensor(tiles.reshape(-1, 36).T.ravel()))
+        tiles = np.stack([pixels[:, row::4, column::4][:, :down, :across] for row, column in np.ndindex(6, 6)])
+        x = padded.reshape(-1, channels).index_select(0, torch.tensor(tiles.ravel()))
         # An export stores the small kernel; its runtime transforms it once, on loading.
         kernel = self._transform_kernel() if torch.compiler.is_exporting() else self._transformed
         x = (self.input_transform @ x.reshape(36, -1)).reshape(36, -1, channels) @ kernel

@@ -94,7 +94,7 @@ def test_training_on_own_recordings(recording, cli, tmp_path):
     (recording / "CAM_BACK/1.png").unlink()
     for split in ("train", "val"):
         shutil.copytree(recording, tmp_path / "data" / split)
-    options = ["model.pretrained=false", "train.steps=2", "train.batch_size=1", "classes=car,pallet,drivable,lane"]
+    options = ["model.pretrained=false", "train.steps=2", "train.batch_size=2", "classes=car,pallet,drivable,lane"]
     assert cli("train", "fast", "--data", tmp_path / "data", "--out", tmp_path / "run", *options)[0] == 0
     scores = json.loads((tmp_path / "run/scores.json").read_text())
     assert (scores["split"], list(scores["iou"]["exact"])) == ("val", ["car", "pallet", "drivable"])

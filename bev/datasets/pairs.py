@@ -1,0 +1,58 @@
+"""Left and right images, from files, folders, videos or side-by-side frames."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bev.datasets.images import ImageSource, read_image
+from bev.datasets.matching import match_names
+from bev.datasets.recordings import images_in
+from bev.datasets.video import VIDEO_SUFFIXES, Video
+from bev.errors import InputError, concerning, notice
+
+Pair = tuple[str, ImageSource, ImageSource]
+
+
+def is_sequence(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def frames_of(path: Path) -> dict[str, ImageSource]:
+    """The frames of a folder, a video or one image, by name and in order."""
+    if not is_sequence(path):
+        return {path.stem: path}
+    if not path.is_dir():
+        video = Video(path)
+        return {str(number): partial(video.read, number) for number in range(video.count)}
+    if not (images := images_in(path)):
+        raise InputError(f"{path}: no images in this folder")
+    return {image.stem: image for image in images}
+
+
+def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:
+    """Without `right`, each frame holds both images side by side. One folder given twice holds left* and right*."""
+    if right is None:
+        for name, source in frames_of(left).items():
+            if (both := read_image(source)).shape[1] % 2:
+                raise InputError(f"{left}: a side-by-side frame has an even width; or give the right image too")
+            first, second = np.hsplit(both, 2)
+            yield name, first, second
+        return
+    sides = {"left": frames_of(left), "right": frames_of(right)}
+    if left.is_dir() and left.resolve() == right.resolve():
+        sides = {
+            side: {name: each for name, each in frames.items() if side in name.lower()}
+            for side, frames in sides.items()
+        }
+        if not all(sides.values()):
+            raise InputError(f"{left}: in a single folder, the images need `left` and `right` in their names")
+    names = {side: list(frames) for side, frames in sides.items()}
+    with concerning(left):
+        matches = match_names(names)
+    for name, images in matches:
+        if len(images) == 2:
+            yield name, sides["left"][names["left"][images["left"]]], sides["right"][names["right"][images["right"]]]
+        else:
+            notice(f"Skipping frame {name}: it has only a {next(iter(images))} image.")
