@@ -48,7 +48,7 @@ def read_text(path: Path) -> str:
 
 def parse_yaml(text: str) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)  # as pasted from a web page
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
@@ -62,7 +62,9 @@ def read_yaml(path: Path) -> Any:
 def read_typed(path: Path, schema: type[T]) -> T:
     document = read_yaml(path)
     with concerning(path):
-        return convert({} if document is None else document, schema)
+        if document is None:
+            raise InputError("the file is empty")
+        return convert(document, schema)
 
 
 def to_yaml(document: Any) -> bytes:
@@ -120,5 +122,5 @@ def _tidied(value: Any, info: msgspec.inspect.Type, where: str) -> Any:
         try:
             return float(value)
         except ValueError:
-            raise InputError(f"{where.rstrip('.')}: '{value}' is not a number") from None
+            raise InputError(f"{where.rstrip('.')}: '{value}' is not a number".removeprefix(": ")) from None
     return value

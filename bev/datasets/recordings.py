@@ -20,12 +20,12 @@ from bev.geometry.poses import planar_pose
 from bev.geometry.rig import Rig
 
 _NUSCENES_NAMES = {
-    "pedestrian": "human.pedestrian",
+    **dict.fromkeys(("pedestrian", "person"), "human.pedestrian"),
     **{kind: f"vehicle.{kind}" for kind in ("car", "truck", "bus", "van", "trailer", "motorcycle", "bicycle")},
 }
 
 
-class _Box(msgspec.Struct, forbid_unknown_fields=True):
+class _Box(msgspec.Struct):
     category: str
     centre: tuple[float, float, float]
     size: tuple[float, float, float]
@@ -114,7 +114,11 @@ class Recordings(Dataset):
 
     def truth(self, index: int) -> Truth:
         if self._own_classes is None:
-            self._own_classes = frozenset(self.contents(np.arange(len(self)))[0])
+            categories = self.contents(np.arange(len(self)))[0]
+            self._own_classes = frozenset(name for name in categories if not name.startswith(("vehicle", "human")))
+            if self._own_classes:  # a typo would otherwise pass for background
+                names = ", ".join(map(repr, sorted(self._own_classes)))
+                notice(f"{self.root}: boxes of {names} are neither vehicles nor pedestrians, but classes of their own.")
         return Truth(self._boxes(index), rasters=self._rasters(index), box_classes=self._own_classes)
 
     def contents(self, indices: Array) -> tuple[set[str], set[str]]:

@@ -110,7 +110,7 @@ def _camera(entry: _CameraEntry) -> Camera:
         raise InputError("intrinsics: fx and fy must be positive")
     intrinsics = intrinsic_matrix(given.fx, given.fy, given.cx, given.cy)
     intrinsics[0, 1] = given.skew
-    lens = make_lens(entry.lens or "pinhole", entry.distortion)
+    lens = make_lens(entry.lens.lower() or "pinhole", entry.distortion)
     return Camera(entry.size, intrinsics, checked_pose(pose.translation, pose.quaternion_wxyz), lens)
 
 
