@@ -18,12 +18,16 @@ class Footprint:
     width: float = 1.85
 
     def __post_init__(self) -> None:
-        if not (0 < self.front + self.rear < 100 and 0 < self.width < 100):
+        if not (0 < self.length < 100 and 0 < self.width < 100):
             raise InputError("the footprint's length (front + rear) and width must be between 0 and 100 m")
+
+    @property
+    def length(self) -> float:
+        return self.front + self.rear
 
     def cover(self, poses: Array, spacing: float) -> Array:
         """(..., 3) x, y, yaw -> (..., points, 2): points all over the footprint, edges and corners included."""
-        along = np.linspace(-self.rear, self.front, math.ceil((self.front + self.rear) / spacing) + 1)
+        along = np.linspace(-self.rear, self.front, math.ceil(self.length / spacing) + 1)
         across = np.linspace(-self.width / 2, self.width / 2, math.ceil(self.width / spacing) + 1)
         body = (along[:, None] + 1j * across).ravel()
         points = poses[..., :1] + 1j * poses[..., 1:2] + body * np.exp(1j * poses[..., 2:])

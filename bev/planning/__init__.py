@@ -2,8 +2,9 @@
 
 from bev.geometry.footprint import Footprint
 from bev.planning.clearance import Clearance
+from bev.planning.costs import Weights
 from bev.planning.layers import Layers
-from bev.planning.planner import Plan, Planner, Trajectory, Weights
+from bev.planning.planner import Plan, Planner, Trajectory
 from bev.planning.ros import occupancy_grid, save_nav2_map
 from bev.planning.templates import shoot
 from bev.planning.vehicle import Vehicle

@@ -15,7 +15,7 @@ _ROW = 4096  # OpenCV remaps at most 32767 pixels a side
 
 def _covering_discs(footprint: Footprint) -> tuple[Array, Array]:
     """Complex centres and radii: a row of large discs, and a small one for each corner."""
-    half_length, half_width = (footprint.front + footprint.rear) / 2, footprint.width / 2
+    half_length, half_width = footprint.length / 2, footprint.width / 2
     radius, spare = min(half_length, half_width), abs(half_length - half_width)
     along = np.linspace(-spare, spare, math.ceil(2 * spare / (0.7 * radius)) + 1) * (
         1 if half_length > half_width else 1j

@@ -2,16 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bev.arrays import Array
-from bev.planning.driven import STEP_SECONDS, TIMES
+from bev.errors import InputError
+from bev.planning.driven import TIMES
 from bev.planning.route import Route
 from bev.planning.vehicle import Vehicle
 
 HARDEST_BRAKING = 0  # the profile's index
 PRESENT_CURVE = 0  # the path's index
+_MOST_SAMPLES = 20_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,52 @@ class Paths:
     directions: Array  # complex
     positions: Array  # complex: x + iy
     curvatures: Array
+
+
+@dataclass(frozen=True)
+class Library:
+    paths: Paths
+    profiles: Profiles
+    feasible: Array  # (paths, profiles)
+    route: Route | None
+
+    @classmethod
+    def of(cls, vehicle: Vehicle, speed: float, yaw_rate: float, cell: float, route: ArrayLike | None) -> "Library":
+        # Nearly at rest, a yaw rate is mostly noise, and there is time to turn the wheels anyway.
+        curvature = yaw_rate / speed if speed > 0.05 * vehicle.wanted_speed(speed) else 0.0
+        curvature = float(np.clip(curvature, -vehicle.curvature, vehicle.curvature))
+        profiles = speed_profiles(vehicle, speed)
+        length, spacing = profiles.distances.max() + vehicle.footprint.length, min(cell, 0.27 * vehicle.footprint.width)
+        if length / spacing > _MOST_SAMPLES:
+            raise InputError(f"five seconds at this speed cross over {_MOST_SAMPLES} cells; set a lower cruise_speed")
+        guide = None if route is None else Route(route, length, spacing)
+        paths = candidate_paths(vehicle, speed, curvature, length, spacing, guide)
+        return cls(paths, profiles, within_limits(vehicle, paths, profiles, curvature), guide)
+
+    @cached_property
+    def _nearest_samples(self) -> Array:
+        return np.round(self.profiles.distances[:, 1:] / self.paths.spacing).astype(np.intp)
+
+    @cached_property
+    def waypoints(self) -> Array:
+        """(paths, profiles, waypoints), complex."""
+        samples = self._nearest_samples
+        onward = (self.profiles.distances[:, 1:] - samples * self.paths.spacing).astype(np.float32)
+        return self.paths.positions.take(samples, axis=1) + self.paths.directions.take(samples, axis=1) * onward
+
+    def over_time(self, along_paths: Array, weights: Array) -> Array:
+        """(paths, samples) -> (paths, profiles): the weighted sum at each profile's waypoints."""
+        samples = self._nearest_samples
+        visits = np.zeros((len(samples), along_paths.shape[1]))
+        np.add.at(visits, (np.arange(len(samples))[:, None], samples), np.broadcast_to(weights, samples.shape))
+        return along_paths @ visits.T
+
+    def states(self, path: int, profile: int) -> tuple[Array, Array, Array]:
+        """One trajectory's poses, speeds and curvatures."""
+        paths, points, distances = self.paths, self.waypoints[path, profile], self.profiles.distances[profile, 1:]
+        along = paths.spacing * np.arange(paths.headings.shape[1])
+        yaws, curvatures = (np.interp(distances, along, each[path]) for each in (paths.headings, paths.curvatures))
+        return np.column_stack([points.real, points.imag, yaws]), self.profiles.speeds[profile, 1:], curvatures
 
 
 def speed_profiles(vehicle: Vehicle, speed: float) -> Profiles:
@@ -104,7 +154,3 @@ def within_limits(vehicle: Vehicle, paths: Paths, profiles: Profiles, curvature:
     feasible = (speeds[None] <= fastest[:, None].astype(np.float32)).all(axis=2)
     feasible[PRESENT_CURVE, HARDEST_BRAKING] = True  # always there to fall back on
     return feasible
-
-
-def accelerations(profiles: Profiles) -> Array:
-    return np.diff(profiles.speeds, axis=1) / STEP_SECONDS

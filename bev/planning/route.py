@@ -16,23 +16,21 @@ class Route:
             raise InputError("a route is two or more different points, [[x, y], ...], in metres in the ego frame")
         corners = given[:, 0] + 1j * given[:, 1]
         corners = corners[np.append(True, np.diff(corners) != 0)]
+        ends = corners[[0, -1]]
+        outward = ends - corners[[1, -2]]
+        extensions = ends + outward / np.abs(outward) * (2 * length + np.abs(ends))
+        corners = np.concatenate([extensions[:1], corners, extensions[1:]])
         steps = np.diff(corners)
-        lengths = np.abs(steps)
-        distances = np.append(0, np.cumsum(lengths))
-        along = np.clip((-corners[:-1] / steps).real, 0, 1)
-        nearest = np.argmin(np.abs(corners[:-1] + along * steps))
-        beyond = 2 * length + np.abs(corners[0])
-        corners = np.concatenate(
-            [corners[:1] - beyond * steps[0] / lengths[0], corners, corners[-1:] + beyond * steps[-1] / lengths[-1]]
-        )
-        start = distances[nearest] + (
-            along[nearest] * lengths[nearest]
-            if along[nearest] or nearest
-            else (-corners[1] / steps[0]).real * lengths[0]
-        )
+        distances = np.append(0, np.cumsum(np.abs(steps)))
+        shares = np.clip((-corners[:-1] / steps).real, 0, 1)
+        misses = np.abs(corners[:-1] + shares * steps)
+        misses[[0, -1]] += length  # an extension serves only if the route itself is out of reach
+        nearest = misses.argmin()
+        start = distances[nearest] + shares[nearest] * abs(steps[nearest])
+        if nearest == 1 and shares[1] == 0:  # the route begins ahead of the ego
+            start = shares[0] * abs(steps[0])
         window = np.hanning(15)
-        samples = start + spacing * np.arange(-7, int(1.3 * length / spacing) + 9)
-        even = np.interp(samples, np.concatenate([[-beyond], distances, [distances[-1] + beyond]]), corners)
+        even = np.interp(start + spacing * np.arange(-7, int(1.3 * length / spacing) + 9), distances, corners)
         self.points: Array = np.convolve(even, window / window.sum(), "valid")
         tangents = np.gradient(self.points)
         self.directions: Array = tangents / np.abs(tangents).clip(1e-9)

@@ -165,3 +165,12 @@ def test_a_result_keeps_its_grid_and_cost(tmp_path):
     Result(("car",), np.ones((1, 20, 10), np.float32), grid, np.zeros((20, 10))).save(tmp_path / "a.npz")
     layers = Layers.of(Result.load(tmp_path / "a.npz"))
     assert layers.grid == grid and layers.obstacles.all() and not layers.cost.any()
+
+
+@pytest.mark.parametrize("route", [[[-30, 3], [60, 3]], [[12, 3], [13, 3]], [[-9, 3], [-9, 3], [-2, 3]]])
+def test_a_route_may_begin_ahead_or_end_behind(route):
+    assert Planner().plan(FREE, 8, route=route).trajectory.poses[-1, 1:] == pytest.approx([3, 0], abs=0.2)
+
+
+def test_noise_in_the_yaw_rate_does_not_steer_a_vehicle_at_rest():
+    assert np.abs(Planner().plan(FREE, 0.01, yaw_rate=0.005).trajectory.poses[:, 1]).max() < 0.01
