@@ -24,7 +24,7 @@ class Weights:
     progress: float = 10.0
     comfort: float = 3.0
     clearance: float = 2.0
-    route: float = 1.0  # for each vehicle's width, squared, off the route
+    route: float = 1.0  # about the square of the distance from it, in vehicle widths
     lane: float = 1.5  # for driving on a lane line
     cost_map: float = 2.0
     unseen: float = 0.3  # for the part beyond the grid
@@ -59,7 +59,7 @@ def cost_terms(
     along_paths = {"unseen": grid.cells(points) == grid.count}
     if library.route is not None:
         strayed = np.repeat(library.route.distance(paths.positions[:, ::3]), 3, axis=1)[:, : points.shape[1]]
-        along_paths["route"] = (strayed / footprint.width) ** 2
+        along_paths["route"] = (strayed / footprint.width + 0.5) ** 2 - 0.25
     if layers.lane is not None:
         along_paths["lane"] = grid.lookup(layers.lane, points, 0)
     if layers.cost is not None:
