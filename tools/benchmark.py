@@ -186,7 +186,7 @@ def main() -> None:
     parser.add_argument(
         "--data", type=Path, default=Path("../shared/data/nuscenes_fullres"), help="nuScenes at 1600 x 900"
     )
-    parser.add_argument("--fast", default="sim", help="weights of the `fast` preset")
+    parser.add_argument("fast", help="any weights of the `fast` preset")
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="2", OPENCV_FOR_THREADS_NUM="2")  # for the processes that this one starts

@@ -8,5 +8,8 @@ augment:
   drop_cameras: 0.15
   bev_rotate: 8
   bev_flip: [0, 0.5]
+# A third of a town's vehicles on the grid are over 44 m away, so the bins go further than the preset's.
+model: {depth: [4, 58], bins: 55}
+loss: {depth: 0.15, pixels: 0.5, plan: 0.01}
 data: {val_split: none, train_split: all}
-train: {learning_rate: 3e-3}
+train: {learning_rate: 2.5e-3, steps: 9000}

@@ -25,9 +25,9 @@ class FastLift(nn.Module):
         self.surface = nn.Conv2d(2 * width, 2, 1)
         self.features = nn.Conv2d(2 * width, config.channels, 1)
         self.classify = nn.Conv2d(2 * width, classes, 1)
-        self.nearest = config.depth[0]
+        self.nearest, spacing = config.depth[0], float(config.depths[1] - config.depths[0])
         self.register_buffer("nearness", torch.tensor(1 / config.depths).float()[None, :, None, None], persistent=False)
-        self.register_buffer("areas", (2.2 / config.depth[1] / self.nearness).square(), persistent=False)
+        self.register_buffer("areas", (0.05 / spacing / self.nearness).square(), persistent=False)
         nn.init.zeros_(self.surface.weight)
 
     def forward(self, images: Tensor, cues: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -56,7 +56,9 @@ def segmentation_loss(logits: Tensor, labels: Tensor, positive_weights: Tensor, 
     if dice:
         probabilities, axes = logits.sigmoid() * counted, (0, 2, 3)
         overlap, total = (probabilities * target).sum(axes), probabilities.sum(axes) + target.sum(axes)
-        loss = loss + dice * (1 - (2 * overlap + 1) / (total + 1)).mean()
+        # Dice's gradient grows as a class gets rarer; unweighted, a few pedestrians would drown the rest.
+        balance = (total.detach() / (0.01 * target[:, 0].numel())).sqrt().clamp(max=3)
+        loss = loss + dice * (balance * (1 - (2 * overlap + 1) / (total + 1))).mean()
     return loss
 
 
