@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
@@ -125,3 +126,18 @@ def test_ncnn_through_the_example_script(sim, tmp_path):
     images = {name: frame.images[name] for name in ("front", "left", "back")}
     actual = ncnn_example.Model(tmp_path / "sim.ncnn").predict(images)
     assert np.abs(actual[:5] - sim.predict(images, frame.rig).probs).mean() < 2e-4
+
+
+def test_opencv_alone_can_form_the_views_from_the_metadata(exported, sim, sighting):
+    frame, session, views = sighting[0], onnxruntime.InferenceSession(exported), []
+    for view in json.loads(session.get_modelmeta().custom_metadata_map["views"]):
+        camera, rotation, intrinsics = (
+            frame.rig[view["camera"]],
+            np.array(view["rotation"]),
+            np.array(view["intrinsics"]),
+        )
+        maps = cv2.initUndistortRectifyMap(
+            camera.intrinsics.copy(), None, rotation.T @ camera.rotation, intrinsics, (352, 128), cv2.CV_32FC1
+        )
+        views.append(cv2.remap(frame.images[view["camera"]], *maps, cv2.INTER_LINEAR))
+    assert np.abs(session.run(["probs"], {"images": np.stack(views)})[0] - sim.predict_frame(frame).probs).mean() < 5e-4

@@ -10,8 +10,9 @@ from bev.datasets.opening import open_dataset
 from bev.geometry.camera import intrinsic_matrix
 from bev.geometry.stock_rigs import fisheye_rig
 from bev.liftsplat.checkpoints import open_network
-from bev.liftsplat.network import Views
+from bev.liftsplat.network import LiftSplat, Views
 from bev.ops.splat import Table
+from bev.runtime.config import load_config
 from bev.runtime.sights import sights_of
 
 
@@ -69,3 +70,9 @@ def test_it_loads_wherever_weights_are_taken(shared, original_checkpoint, cli, t
         open_network(path)[0].decoder.stem[0].weight for path in (tmp_path / "model.safetensors", original_checkpoint)
     )
     torch.testing.assert_close(tuned, start)
+
+
+def test_lss_starts_from_imagenet_weights(shared):
+    """With the real data, because it downloads them."""
+    network = LiftSplat(load_config("lss"), pretrained=True)
+    assert (network.encoder.trunk._bn0.running_var != 1).all()
