@@ -12,4 +12,4 @@ augment:
 model: {depth: [4, 58], bins: 55}
 loss: {depth: 0.15, pixels: 0.5, plan: 0.01}
 data: {val_split: none, train_split: all}
-train: {learning_rate: 2.5e-3, steps: 9000}
+train: {learning_rate: 2.5e-3, steps: 7000}

@@ -62,8 +62,8 @@ def print_table(title: str, columns: Mapping[str, Mapping[str, float]], digits: 
     from rich.table import Column, Table
     from rich.text import Text
 
-    headers = (Column(Text(name.replace("_", " ")), justify="right") for name in columns)
-    table = Table(Column(Text(title)), *headers, box=None, pad_edge=False)
+    headers = (Column(Text(name.replace("_", " ")), justify="right", overflow="fold") for name in columns)
+    table = Table(Column(Text(title), no_wrap=True), *headers, box=None, pad_edge=False)
     for row in dict.fromkeys(row for column in columns.values() for row in column):
         table.add_row(Text(row), *(f"{column[row]:.{digits}f}" if row in column else "" for column in columns.values()))
     Console().print(table)
