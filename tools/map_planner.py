@@ -170,7 +170,7 @@ def main() -> None:
     templates = cluster_templates(paths, 1000, options.seed)
     torch.manual_seed(options.seed)
     network = MapPlanner(templates)
-    config = override(TrainConfig(steps=2000, batch_size=32, learning_rate=4e-3, weight_decay=0.1), options.overrides)
+    config = override(TrainConfig(steps=1100, batch_size=32, learning_rate=4e-3, weight_decay=0.1), options.overrides)
 
     def save() -> None:
         save_weights(options.out / "planner.safetensors", network, {})

@@ -5,6 +5,7 @@ slots, one for each run of pixels that share a bin and a cell; the slots that sh
 and one gather lays out the grid. In each table, index 0 stands for a zero.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -31,21 +32,28 @@ class ColumnTables(NamedTuple):
         width = max(int(slots[:, -1].max()), 1)
         slots += np.arange(-1, len(slots) * width - 1, width, dtype=np.int32)[:, None]
 
-        points = np.arange(1, cells.size + 1, dtype=np.int32).reshape(cells.shape).transpose(0, 2, 3, 1)
-        slot_points = np.zeros(len(slots) * width * rows, np.int32)
+        # Points outside the grid all go to one spare entry, which is quicker than leaving them out.
+        slot_points = np.zeros(len(slots) * width * rows + 1, np.int32)
         places = slots * rows + np.tile(np.arange(rows, dtype=np.int32), bins)
-        slot_points[places[inside]] = points.reshape(inside.shape)[inside]
+        places[~inside] = -1
+        slot_points[places.ravel()] = _points_by_column(cells.shape)
 
-        slot_cells, used = by_column[starts], slots[starts] + 1
+        firsts = np.flatnonzero(starts)
+        slot_cells, used = by_column.take(firsts), slots.take(firsts) + 1
         counts = np.bincount(slot_cells, minlength=cell_count)
         cell_sources = np.zeros(cell_count, np.int32)
         cell_sources[slot_cells] = used
         shared_cells = np.flatnonzero(counts > 1)
         cell_sources[shared_cells] = 1 + len(slots) * width + np.arange(len(shared_cells))
         sharing = np.flatnonzero(counts[slot_cells] > 1)
-        sharing = sharing[np.argsort(slot_cells[sharing], kind="stable")]
+        sharing = sharing[np.argsort(slot_cells[sharing])]
         sizes = counts[shared_cells]
         owner = np.repeat(np.arange(len(sizes)), sizes)
         shared_slots = np.zeros((sizes.max(initial=1), max(len(sizes), 1)), np.int32)
         shared_slots[np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner], owner] = used[sharing]
-        return cls(slot_points.reshape(len(slots), width, rows), shared_slots, cell_sources)
+        return cls(slot_points[:-1].reshape(len(slots), width, rows), shared_slots, cell_sources)
+
+
+@lru_cache(maxsize=4)
+def _points_by_column(shape: tuple[int, ...]) -> Array:
+    return np.arange(1, np.prod(shape) + 1, dtype=np.int32).reshape(shape).transpose(0, 2, 3, 1).ravel()

@@ -20,14 +20,17 @@ def frustum_cells(origins: Array, rays: Array, depths: Array, grid: Grid, trunca
     lines = np.empty((3, *rays.shape[:-1], 2), np.float32)
     lines[..., 0] = np.moveaxis(rays / step, -1, 0)
     lines[..., 1] = ((origins - low) / step).T[..., None, None]
+    lines[np.isnan(lines)] = -1e4  # far outside the grid, at any depth
     indices = lines.reshape(-1, 2) @ np.stack([depths, np.ones_like(depths)]).astype(np.float32)
-    row, column, level = (np.trunc if truncate else np.floor)(indices, out=indices).reshape(3, -1)
+    if not truncate:
+        np.floor(indices, out=indices)
+    # Read as unsigned, a negative index is a huge one.
+    row, column, level = indices.astype(np.int32).view(np.uint32).reshape(3, -1)
     rows, columns = grid.shape
-    inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns) & (level == 0)
-    row *= columns
-    row += column
-    row[~inside] = grid.count
-    return row.astype(np.int32).reshape(*rays.shape[:-1], len(depths))
+    outside = (row >= rows) | (column >= columns) | (level > 0)
+    cells = row * np.uint32(columns) + column
+    cells[outside] = grid.count
+    return cells.view(np.int32).reshape(*rays.shape[:-1], len(depths))
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,14 @@ class SplatTable:
     @classmethod
     def of(cls, cells: Array, cell_count: int) -> "SplatTable":
         """From the `frustum_cells` of one frame."""
-        flat = cells.ravel()
-        offsets = np.zeros(cell_count + 1, np.int32)
-        np.cumsum(np.bincount(flat, minlength=cell_count)[:cell_count], out=offsets[1:])
-        # NumPy sorts 16-bit keys by radix, in linear time.
-        keys = flat.astype(np.uint16) if cell_count < 1 << 16 else flat
-        points = np.argsort(keys, kind="stable")[: offsets[-1]].astype(np.int32)
-        return cls(cells.reshape(-1, cells.shape[-1]), points, points // cells.shape[-1], offsets)
+        from scipy.sparse import csr_array  # only PyTorch's splat needs this table, and a board has no SciPy
+
+        # Transposing a sparse matrix of pixels by cells is a counting sort.
+        by_pixel = cells.reshape(-1, cells.shape[-1])
+        points, starts = (np.arange(0, cells.size + 1, step, dtype=np.int32) for step in (1, cells.shape[-1]))
+        by_cell = csr_array((points[:-1], cells.ravel(), starts), shape=(len(by_pixel), cell_count + 1)).tocsc()
+        kept = by_cell.indptr[cell_count]
+        return cls(by_pixel, by_cell.data[:kept], by_cell.indices[:kept], by_cell.indptr[:-1])
 
     @classmethod
     def join(cls, tables: Sequence["SplatTable"]) -> "SplatTable":

@@ -20,6 +20,10 @@ class PaperLift(nn.Module):
         del trunk._conv_head, trunk._bn1, trunk._fc
         for block in (trunk, *trunk._blocks):
             block._swish = nn.SiLU(inplace=True)
+        for convolution in (block._depthwise_conv for block in trunk._blocks):
+            sides = getattr(convolution.static_padding, "padding", (0,))
+            if len(set(sides)) == 1:  # the convolution can pad evenly itself, without a copy
+                convolution.padding, convolution.static_padding = (sides[0], sides[0]), nn.Identity()
         self.first_coarse = max(i for i, block in enumerate(trunk._blocks) if block._depthwise_conv.stride[0] == 2)
         fine, coarse = (trunk._blocks[i]._block_args.output_filters for i in (self.first_coarse - 1, -1))
         self.join = UpConv(coarse, fine, 512)

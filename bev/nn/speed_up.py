@@ -47,14 +47,17 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
 
 def rewrite_wide_layers(network: nn.Module, winograd: bool = True) -> None:
     """Swap, in place, folded layers for forms that do less arithmetic on a CPU."""
-    for parent in list(network.modules()):
-        for name, child in list(parent.named_children()):
-            if isinstance(child, UpConv):
-                setattr(parent, name, CoarseUpConv(child))
-            elif winograd and isinstance(child, nn.Conv2d) and _suits_winograd(child):
-                setattr(parent, name, WinogradConv(child))
+    for name, child in list(network.named_children()):
+        if isinstance(child, UpConv):
+            child = CoarseUpConv(child)
+        elif winograd and isinstance(child, nn.Conv2d) and _suits_winograd(child):
+            child = WinogradConv(child)
+        setattr(network, name, child)
+        rewrite_wide_layers(child, winograd)
 
 
 def _suits_winograd(layer: nn.Conv2d) -> bool:
     is_plain = (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
-    return is_plain and layer.groups == 1 and layer.bias is not None and min(layer.weight.shape[:2]) >= 256
+    return (
+        is_plain and layer.groups == 1 and layer.bias is not None and layer.in_channels * layer.out_channels >= 128**2
+    )

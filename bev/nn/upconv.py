@@ -12,6 +12,8 @@ from torch.nn import functional
 from bev.arrays import Array
 from bev.nn.unet import conv_block
 
+_CHANNELS_AT_ONCE = 32
+
 
 class UpConv(nn.Module):
     """Enlarges `coarse` with corners aligned, puts it after `skip`'s channels, and convolves."""
@@ -37,26 +39,35 @@ class CoarseUpConv(nn.Module):
         super().__init__()
         convolution: Any = plain.block[0]
         kernel, self.bias = convolution.weight.detach(), convolution.bias
-        self.skip_kernel = nn.Parameter(kernel[:, : plain.skip_channels].clone())
-        taps = kernel[:, plain.skip_channels :].permute(2, 3, 0, 1).flatten(0, 2)
-        self.taps = nn.Parameter(taps[..., None, None].clone())
+        self.skip: nn.Module | None = None
+        if plain.skip_channels:
+            self.skip = skip = nn.Conv2d(plain.skip_channels, len(kernel), 3, padding=1)
+            skip.weight, skip.bias = nn.Parameter(kernel[:, : plain.skip_channels].clone()), self.bias
+        # A few output channels at a time: the tensors in between then stay in the cache.
+        groups = kernel[:, plain.skip_channels :].split(_CHANNELS_AT_ONCE)
+        self.taps = nn.ParameterList(
+            group.permute(2, 3, 0, 1).flatten(0, 2)[..., None, None].clone() for group in groups
+        )
 
     def forward(self, coarse: Tensor, size: Sequence[int], skip: Tensor | None = None) -> Tensor:
-        (count, _, rows, columns), channels = coarse.shape, len(self.taps) // 9
-        x = functional.conv2d(coarse, self.taps).permute(0, 2, 3, 1).reshape(count, rows * columns * 3, 3 * channels)
-        sources, weights = _enlargement(int(rows), int(size[0]))
-        picks = (sources[..., None] // 3 * int(columns) + np.arange(int(columns))) * 3 + sources[..., None] % 3
-        x = x.index_select(1, torch.as_tensor(picks.ravel(), device=x.device)).reshape(count, *sources.shape, -1)
-        x = (x.new_tensor(weights) @ x).reshape(count, -1, columns * 3, channels)[:, : size[0]]
-        sources, weights = _enlargement(int(columns), int(size[1]))
-        x = x.index_select(2, torch.as_tensor(sources.ravel(), device=x.device)).unflatten(2, sources.shape)
-        x = (x.new_tensor(weights) @ x).flatten(2, 3)[:, :, : size[1]].permute(0, 3, 1, 2)
-        rest = (
-            self.bias[:, None, None]
-            if skip is None
-            else functional.conv2d(skip, self.skip_kernel, self.bias, padding=1)
+        x = torch.cat([_sum_of_taps(functional.conv2d(coarse, taps), size) for taps in self.taps], dim=3).permute(
+            0, 3, 1, 2
         )
+        rest = self.bias[:, None, None] if self.skip is None else self.skip(skip)
         return x.add_(rest).relu_()
+
+
+def _sum_of_taps(taps: Tensor, size: Sequence[int]) -> Tensor:
+    """(n, 9 * channels, rows, columns) -> (n, *size, channels): first down the rows, then along them."""
+    count, planes, rows, columns = map(int, taps.shape)
+    x = taps.permute(0, 2, 3, 1).reshape(count, rows * columns * 3, planes // 3)
+    sources, weights = _enlargement(rows, int(size[0]))
+    picks = (sources[..., None] // 3 * columns + np.arange(columns)) * 3 + sources[..., None] % 3
+    x = x.index_select(1, torch.as_tensor(picks.ravel())).reshape(count, *sources.shape, -1)
+    x = (x.new_tensor(weights) @ x).reshape(count, -1, columns * 3, planes // 9)[:, : size[0]]
+    sources, weights = _enlargement(columns, int(size[1]))
+    x = x.index_select(2, torch.as_tensor(sources.ravel())).unflatten(2, sources.shape)
+    return (x.new_tensor(weights) @ x).flatten(2, 3)[:, :, : size[1]]
 
 
 @cache

@@ -17,7 +17,7 @@ _ALONG_ONE_AXIS = {"kernel": _evaluation(3), "input": np.linalg.inv(_evaluation(
 
 
 class WinogradConv(nn.Module):
-    """Stands in for a stride-1 convolution with padding 1 and a bias. It pays off from about 256 channels."""
+    """Stands in for a stride-1 convolution with padding 1 and a bias. It pays off from about 128 channels."""
 
     kernel_transform: Tensor
     input_transform: Tensor

@@ -1,5 +1,6 @@
 """Lift and splat in one step: each cell sums `depth[pixel, bin] * features[pixel]` over its points."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -22,11 +23,14 @@ class Table(NamedTuple):
         return cls(*(torch.as_tensor(getattr(table, name), device=device) for name in cls._fields))
 
 
+_Pool = Callable[[Tensor, Tensor, Table], Tensor]  # from the sorted points' weights, and the features
+
+
 def splat(depth: Tensor, features: Tensor, table: Table, pooling: str = "sparse") -> Tensor:
     """depth (pixels, bins), features (pixels, channels) -> (cells, channels), in float32 at least."""
     dtype = torch.promote_types(features.dtype, torch.float32)
     with torch.autocast(features.device.type, enabled=False):
-        return _POOLINGS[pooling].apply(depth.to(dtype).contiguous(), features.to(dtype).contiguous(), table)
+        return _Pooling.apply(depth.to(dtype).contiguous(), features.to(dtype).contiguous(), table, _POOLS[pooling])
 
 
 def _segment_sums(rows: Tensor, indices: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
@@ -40,13 +44,13 @@ class _Pooling(torch.autograd.Function):
     """The analytic gradient that both poolings share: each point receives its cell's gradient."""
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, Table], output: Tensor) -> None:
-        depth, features, table = inputs
+    def forward(ctx: Any, depth: Tensor, features: Tensor, table: Table, pool: _Pool) -> Tensor:
         ctx.save_for_backward(depth, features, table.cells)
+        return pool(depth.flatten().index_select(0, table.points), features, table)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, cell_gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, cell_gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         depth, features, cells = ctx.saved_tensors
         cell_gradient = cell_gradient.contiguous()
         pixels, bins = depth.shape
@@ -61,31 +65,24 @@ class _Pooling(torch.autograd.Function):
             part = slice(first, first + chunk)
             rows = functional.embedding(cells[part], cell_gradient)
             torch.sum(rows.mul_(features[part, None]), dim=2, out=depth_gradient[part])
-        return depth_gradient.mul_(inside), feature_gradient, None
+        return depth_gradient.mul_(inside), feature_gradient, None, None
 
 
-class _SparseProduct(_Pooling):
+def _sparse_product(weights: Tensor, features: Tensor, table: Table) -> Tensor:
     """Sums each cell's segment directly; the depth-by-feature tensor is never built."""
-
-    @staticmethod
-    def forward(depth: Tensor, features: Tensor, table: Table) -> Tensor:
-        return _segment_sums(features, table.pixels, table.offsets, depth.flatten().index_select(0, table.points))
+    return _segment_sums(features, table.pixels, table.offsets, weights)
 
 
-class _CumulativeSum(_Pooling):
+def _cumulative_sum(weights: Tensor, features: Tensor, table: Table) -> Tensor:
     """The paper's frustum pooling: one running sum over the sorted points, differenced at cell boundaries."""
-
-    @staticmethod
-    def forward(depth: Tensor, features: Tensor, table: Table) -> Tensor:
-        channels = features.shape[1]
-        # Channels first, because a running sum is fast only along contiguous memory.
-        lifted = features.T.contiguous().gather(1, table.pixels.long().expand(channels, -1))
-        running = lifted.mul_(depth.flatten().index_select(0, table.points)).cumsum_(dim=1)
-        occupied = table.offsets.diff().nonzero()[:, 0]
-        last_points = table.offsets[occupied + 1].long() - 1
-        totals = running.gather(1, last_points.expand(channels, -1)).T.contiguous()
-        sums = totals.diff(dim=0, prepend=totals.new_zeros(1, channels))
-        return features.new_zeros(len(table.offsets) - 1, channels).index_copy_(0, occupied, sums)
+    channels = features.shape[1]
+    # Channels first, because a running sum is fast only along contiguous memory.
+    running = features.T.contiguous().gather(1, table.pixels.long().expand(channels, -1)).mul_(weights).cumsum_(dim=1)
+    occupied = table.offsets.diff().nonzero()[:, 0]
+    last_points = table.offsets[occupied + 1].long() - 1
+    totals = running.gather(1, last_points.expand(channels, -1)).T.contiguous()
+    sums = totals.diff(dim=0, prepend=totals.new_zeros(1, channels))
+    return features.new_zeros(len(table.offsets) - 1, channels).index_copy_(0, occupied, sums)
 
 
-_POOLINGS: dict[str, type[_Pooling]] = {"sparse": _SparseProduct, "cumsum": _CumulativeSum}
+_POOLS: dict[str, _Pool] = {"sparse": _sparse_product, "cumsum": _cumulative_sum}
