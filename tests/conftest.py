@@ -36,7 +36,7 @@ def original_checkpoint(shared, tmp_path_factory):
 def simulated(tmp_path_factory):
     """Two scenes in the nuScenes layout, long enough to plan in."""
     root = tmp_path_factory.mktemp("data") / "simulated"
-    simulate(root, Simulation(scenes=2, frames=15, seed=77))
+    simulate(root, Simulation(scenes=2, frames=15, seed=77, depth=True))
     return root
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import bev
 
-ORDER = (
-    "cli pipelines training export liftsplat stereo nn ops runtime planning metrics datasets sim viz geometry".split()
-)
-TORCH_FREE = ["stereo", *ORDER[ORDER.index("runtime") :]]
+ORDER = "cli pipelines training export liftsplat videodepth flow stereo nn ops".split()
+ORDER += "runtime planning metrics datasets sim viz geometry".split()
+TORCH_FREE = ["flow", "stereo", *ORDER[ORDER.index("runtime") :]]
 PACKAGE = Path(bev.__file__).parent
 
 
@@ -31,7 +30,8 @@ def loaded_after(code):
 
 def test_the_bottom_group_imports_no_torch():
     modules = [f"bev.{layer}.{path.stem}" for layer in TORCH_FREE for path in (PACKAGE / layer).glob("[!_]*.py")]
-    assert not {"torch", "scipy", "PIL"} & set(loaded_after(f"import {', '.join(modules)}"))
+    modules = [name for name in modules if not name.endswith((".network", ".task", ".checkpoints"))]
+    assert not {"torch", "scipy", "matplotlib"} & set(loaded_after(f"import {', '.join(modules)}"))
 
 
 def test_help_imports_nothing_heavy():

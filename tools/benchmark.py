@@ -133,12 +133,13 @@ class Benchmark:
             torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
             optimiser.step()
             times.append(time.perf_counter() - start)
-        (steps, seconds), megabytes = in_fresh_process(
+        (steps, seconds, _), megabytes = in_fresh_process(
             "from pathlib import Path; from bev.pipelines.train import train\n"
+            "from bev.training.run import Run\n"
             "from bev.datasets.opening import open_dataset; from bev.runtime.config import load_config\n"
-            f"overrides = 'train.steps=40 train.batch_size={BATCH} train.device=cpu data.train_split=all'\n"
+            f"overrides = 'train.steps=80 train.batch_size={BATCH} train.device=cpu data.train_split=all'\n"
             "config = load_config('fast', overrides.split())\n"
-            f"answer = train(config, open_dataset({str(self.data)!r}), Path({str(self.scratch / 'run')!r}))"
+            f"answer = train(config, open_dataset({str(self.data)!r}), Run(Path({str(self.scratch / 'run')!r})))"
         )
         name = f"`fast`, a training sample, loading included (peak {megabytes / 1000:.1f} GB)"
         print_row(name, 1000 * min(times[1:]) / BATCH, 1000 * seconds / steps / BATCH)

@@ -1,4 +1,4 @@
-"""Run the exported `sim` model on emulated ARM boards, and compare with this machine. Needs Debian or Ubuntu.
+"""Run the shipped models' exports on emulated ARM boards, and compare with this machine. Needs Debian or Ubuntu.
 
 Emulation checks results, never speed. Nothing is installed: Debian's packages are unpacked into --work.
 """
@@ -15,12 +15,17 @@ from pathlib import Path
 import numpy as np
 
 import bev
+from bev.datasets.fields import read_flow, read_scalars
 from bev.datasets.images import read_image
 from bev.datasets.simulated import observe
+from bev.flow import FlowModel
 from bev.geometry.stock_rigs import ring_rig
+from bev.pipelines.bench import example_pair
 from bev.pipelines.export import export
+from bev.pipelines.export_pairs import export_pair
 from bev.runtime.sights import sights_of, view_images
 from bev.sim.world import World
+from bev.stereo import StereoModel
 from bev.viz.output import write_picture
 
 PROJECT = Path(__file__).resolve().parents[1]
@@ -33,6 +38,10 @@ CORTEX_A53 = (
 BARE_RUN = """import sys, numpy, onnxruntime
 model, images, out = sys.argv[1:]
 numpy.save(out, onnxruntime.InferenceSession(model).run(["probs"], {"images": numpy.load(images)})[0])"""
+
+NCNN_RUN = """import sys, numpy; sys.path.append(sys.argv[1]); from ncnn_example import Network
+numpy.save(sys.argv[4], Network(sys.argv[2])(*numpy.load(sys.argv[3]).transpose(0, 3, 1, 2)))"""
+PAIR_SIZE = (128, 96)
 
 
 def run(*command: object, **environment: str) -> str:
@@ -134,6 +143,19 @@ def check_aarch64(work: Path, scratch: Path) -> None:
         # The board's OpenCV may be another release, whose resampling rounds differently.
         require(f"aarch64, {name}, `bev predict`, on average", np.abs(maps[0] - maps[1]).mean(), mean)
         require("aarch64, `bev plan`, in metres", np.abs(plans[0] - plans[1]).max(), 0.01)
+    for kind, verb, suffix, read in (
+        ("stereo", "disparity", "pfm", read_scalars),
+        ("flow", "predict", "flo", read_flow),
+    ):
+        export_pair(kind, kind, model := scratch / f"{kind}.onnx", PAIR_SIZE)
+        images, out = [scratch / f"{kind}{side}.png" for side in range(2)], scratch / f"{kind}.{suffix}"
+        for path, image in zip(images, example_pair(PAIR_SIZE, kind == "stereo"), strict=True):
+            write_picture(path, image)
+        run(sys.executable, *(arguments := ("-m", "bev", kind, verb, *images, "--weights", model, "--out", out)))
+        expected = read(out)
+        out.unlink()
+        board.python(*arguments)
+        require(f"aarch64, `bev {kind} {verb}`, pixels on average", np.abs(read(out) - expected).mean(), 0.02)
 
 
 def check_armv7(work: Path, scratch: Path) -> None:
@@ -153,6 +175,12 @@ def check_armv7(work: Path, scratch: Path) -> None:
         np.abs(bev.Result.load(scratch / "ncnn.npz").probs[: len(expected)] - expected).mean(),
         2e-4,
     )
+    for kind, settings in (("stereo", (64,)), ("flow", ())):
+        export_pair(kind, kind, folder := scratch / f"{kind}.ncnn", PAIR_SIZE, 60)
+        np.save(scratch / "pair.npy", images := example_pair(PAIR_SIZE, kind == "stereo"))
+        board.python("-c", NCNN_RUN, PROJECT / "tools", folder / kind, scratch / "pair.npy", scratch / "out.npy")
+        expected = (StereoModel if settings else FlowModel).load().engine(images[0], images[1], *settings)
+        require(f"ARMv7, ncnn, {kind}, pixels on average", np.abs(np.load(scratch / "out.npy") - expected).mean(), 0.01)
 
 
 def main() -> None:

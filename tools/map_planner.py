@@ -22,12 +22,12 @@ from bev.geometry.grid import Grid
 from bev.liftsplat.shoot import MOTION_FEATURES, Shoot, describe_motion
 from bev.nn.task import Task
 from bev.nn.unet import PlainEncoder, UNet, conv_block
-from bev.nn.weights import save_weights
 from bev.pipelines.evaluate import PlannerComparison
 from bev.planning.driven import DrivenPaths, known
 from bev.planning.templates import cluster_templates, nearest_templates
-from bev.runtime.config import TrainConfig, override
+from bev.runtime.config import Config, TrainConfig, override
 from bev.training.loop import fit
+from bev.training.run import Run
 
 # The ego origin is the centre of cell (99, 99) of these maps, a quarter of a metre from where our grid has it.
 MAP_GRID = Grid((-49.75, 50.25), (-49.75, 50.25))
@@ -170,12 +170,19 @@ def main() -> None:
     templates = cluster_templates(paths, 1000, options.seed)
     torch.manual_seed(options.seed)
     network = MapPlanner(templates)
-    config = override(TrainConfig(steps=1100, batch_size=32, learning_rate=4e-3, weight_decay=0.1), options.overrides)
-
-    def save() -> None:
-        save_weights(options.out / "planner.safetensors", network, {})
-
-    print(fit(PlanningTask(network), keyframes("train.npz", training), config, options.seed, options.out, save))
+    defaults = Config(
+        options.seed,
+        train=TrainConfig(steps=1100, batch_size=32, device_batch=32, learning_rate=4e-3, weight_decay=0.1),
+    )
+    print(
+        fit(
+            PlanningTask(network),
+            keyframes("train.npz", training),
+            override(defaults, options.overrides),
+            Run(options.out),
+            {},
+        )
+    )
     frequencies = (
         np.bincount(nearest_templates(paths, templates), minlength=len(templates)) - np.arange(len(templates)) * 1e-6
     )

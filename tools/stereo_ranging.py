@@ -14,7 +14,7 @@ from bev.geometry.poses import invert, mounted, transform
 from bev.sim.cards import Card, draw_cards, photograph
 from bev.sim.render import render
 from bev.sim.world import World
-from bev.stereo import StereoPair, find_targets
+from bev.stereo import StereoModel, StereoPair, find_targets
 
 HEIGHT, BASELINE, DIAMETER = 1.2, 0.06, 0.1
 PAIR = StereoPair(
@@ -54,12 +54,15 @@ def trials(seed: int, distances: Sequence[float]) -> Iterator[tuple[list[Array],
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(900, 905), help="tune on any others")
+    parser.add_argument("--network", action="store_true", help="range by the disparity network")
+    options = parser.parse_args()
+    network = StereoModel.load() if options.network else None
     cv2.setNumThreads(1)
     errors, offsets, deviations, seconds, missed, false = [], [], [], [], 0, 0
-    for seed in parser.parse_args().seeds:
+    for seed in options.seeds:
         for (left, right), centre in trials(seed, np.linspace(0.2, 1.5, 14).tolist()):
             start = time.process_time()
-            targets = find_targets(left, right, PAIR)
+            targets = find_targets(left, right, PAIR, network=network)
             seconds.append(time.process_time() - start)
             missed, false = missed + (not targets), false + len(targets[1:])
             for target in targets[:1]:

@@ -7,10 +7,25 @@ from importlib import import_module
 
 import typer
 
-from bev.cli import stereo
+from bev.cli import flow, stereo, video
 from bev.errors import InputError
+from bev.ranks import rank
 
-_COMMANDS = ("demo", "simulate", "rig", "check", "train", "eval", "labels", "predict", "plan", "export", "bench")
+_COMMANDS = (
+    "demo",
+    "simulate",
+    "rig",
+    "check",
+    "train",
+    "eval",
+    "experiment",
+    "labels",
+    "depth",
+    "predict",
+    "plan",
+    "export",
+    "bench",
+)
 
 app = typer.Typer(
     help="Multi-camera bird's-eye-view perception: cameras in, a map and a trajectory out.",
@@ -22,13 +37,15 @@ app = typer.Typer(
 for _name in _COMMANDS:
     app.command(_name)(import_module(f"bev.cli.{_name}").command)
 app.add_typer(stereo.app, name="stereo")
+app.add_typer(flow.app, name="flow")
+app.add_typer(video.app, name="video")
 
 
 def main() -> None:
     # The image libraries would print their own account of a fault that we already report.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    logging.getLogger("bev").addHandler(logging.StreamHandler())
+    logging.getLogger("bev").addHandler(logging.NullHandler() if rank() else logging.StreamHandler())
     logging.getLogger("bev").propagate = False
     run(sys.argv[1:])
 

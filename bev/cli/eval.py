@@ -1,26 +1,42 @@
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from bev.cli.shared import AsJson, Data, TrustRig, Weights, print_json, print_scores
+from bev.cli.shared import AsJson, Data, TrustRig, print_json, print_scores
 
 
 def command(
-    weights: Weights,
+    weights: Annotated[str, Argument(help="Any weights; or saved predictions, a folder of FRAME.npz or one .npz.")],
     data: Data,
     split: Annotated[str, Option(help="By default the validation split, else everything.")] = "",
+    report: Annotated[
+        Path | None, Option(help="Also write this .html, with plots and the best and worst frames.")
+    ] = None,
     as_json: AsJson = False,
     trust_rig: TrustRig = False,
 ) -> None:
-    """Score a model under every protocol."""
+    """Score a model, or another tool's predictions, under every protocol."""
     from bev.datasets.opening import open_dataset
-    from bev.errors import notice
-    from bev.pipelines.evaluate import evaluate
+    from bev.errors import InputError, notice
+    from bev.pipelines.evaluate import evaluation
+    from bev.ranks import rank
     from bev.runtime.model import load
+    from bev.runtime.saved import SavedPredictions, holds_predictions
 
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{report}: name the report .html")
     dataset = open_dataset(data)
     if not split:
         split = dataset.default_split("val")
         notice(f"No --split given: scoring '{split}'.")
     dataset.select(split)
-    (print_json if as_json else print_scores)(evaluate(load(weights, trust_rig=trust_rig), dataset, split))
+    is_saved = weights != "sim" and holds_predictions(Path(weights))
+    model = SavedPredictions(Path(weights)) if is_saved else load(weights, trust_rig=trust_rig)
+    done = evaluation(model, dataset, split)
+    if rank() == 0:
+        (print_json if as_json else print_scores)(done.report)
+        if report:
+            from bev.pipelines.report import write_report
+
+            write_report(report, Path(weights).name, model, dataset, done)

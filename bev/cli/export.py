@@ -3,7 +3,8 @@ from typing import Annotated
 
 from typer import Option
 
-from bev.cli.shared import AsJson, RigFile, TrustRig, Weights, load_rig, print_json
+from bev.cli.shared import AsJson, RigFile, TrustRig, Weights, load_rig, parse_size, print_json
+from bev.errors import InputError
 
 
 def command(
@@ -13,18 +14,27 @@ def command(
     int8: Annotated[bool, Option("--int8", help="8-bit convolutions: smaller and faster.")] = False,
     data: Annotated[Path | None, Option(help="Your frames, to calibrate --int8 on and to check with.")] = None,
     views: Annotated[int, Option(min=0, max=256, help="Room for this many views, to run larger rigs too.")] = 0,
+    size: Annotated[str, Option(help="For stereo and flow weights: the largest image.")] = "720x480",
+    max_disparity: Annotated[int | None, Option(help="For stereo weights; by default a fifth of the width.")] = None,
     as_json: AsJson = False,
     trust_rig: TrustRig = False,
 ) -> None:
-    """Export a model for a rig, by default the one it was trained on."""
+    """Export a model for a rig, by default its training rig; or `stereo` or `flow` for an image size."""
     from dataclasses import asdict
 
     from bev.datasets.opening import holds_calibration, open_dataset
     from bev.pipelines.export import export
+    from bev.pipelines.export_pairs import export_pair
+    from bev.pipelines.kinds import kind_of
 
-    cameras = load_rig(rig)
-    frames = open_dataset(data, None if holds_calibration(data) else cameras) if data else None
-    done = export(weights, out, cameras, int8, frames, views, trust_rig)
+    if (kind := kind_of(weights)) in ("stereo", "flow"):
+        if rig or int8 or data or views:
+            raise InputError(f"--rig, --int8, --data and --views are not for {kind} weights; give --size")
+        done = export_pair(kind, weights, out, parse_size(size), max_disparity)
+    else:
+        cameras = load_rig(rig)
+        frames = open_dataset(data, None if holds_calibration(data) else cameras) if data else None
+        done = export(weights, out, cameras, int8, frames, views, trust_rig)
     if as_json:
         print_json(asdict(done))
         return

@@ -1,12 +1,9 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from bev.cli.shared import AsJson, print_json, print_table
-
-if TYPE_CHECKING:
-    from bev.planning import Trajectory
 
 
 def command(
@@ -43,7 +40,7 @@ def command(
             picture, draw_plan(dict(result), result.grid, plan.candidates, plan.candidates_clear, plan.trajectory.poses)
         )
     if as_json:
-        print_json({**_described(plan.trajectory), "best": [_described(each) for each in plan.best]})
+        print_json({**plan.trajectory.to_document(), "best": [each.to_document() for each in plan.best]})
         return
     chosen = plan.trajectory
     print("Clear" if plan.clear else "NOT CLEAR: braking as hard as allowed")
@@ -51,11 +48,3 @@ def command(
     columns = zip(("x", "y", "yaw", "speed"), (*chosen.poses.T, chosen.speeds), strict=True)
     print_table("Time", {name: dict(zip(seconds, values[3::4], strict=True)) for name, values in columns}, 2)
     print_table("Cost", {f"choice {rank}": each.costs for rank, each in enumerate(plan.best, 1)})
-
-
-def _described(trajectory: "Trajectory") -> dict[str, Any]:
-    timed = {"times": trajectory.times, "yaws": trajectory.poses[:, 2], "speeds": trajectory.speeds}
-    described = {
-        name: values.round(4).tolist() for name, values in {"trajectory": trajectory.poses[:, :2], **timed}.items()
-    }
-    return {**described, "clear": trajectory.clear, "costs": trajectory.costs}

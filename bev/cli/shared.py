@@ -14,6 +14,7 @@ from bev.errors import InputError
 if TYPE_CHECKING:
     from bev.arrays import Array
     from bev.geometry.rig import Rig
+    from bev.training.loop import Effort
 
 Weights = Annotated[
     str, Argument(help="A .safetensors, an exported .onnx, a checkpoint of the original code, or `sim`.")
@@ -27,6 +28,16 @@ Split = Annotated[str, Option(help="A split's name, or `all`.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output of an earlier run.")]
 TrustRig = Annotated[bool, Option("--trust-rig", help="Accept a rig that looks mistyped.")]
+Overrides = Annotated[list[str] | None, Argument(help="key=value, as in train.batch_size=8.")]
+Minutes = Annotated[float | None, Option(help="Train for this long; the schedule is fitted to it.")]
+RunFolder = Annotated[Path, Option(help="The folder of the run.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out, if there is one.")]
+
+
+def with_minutes(overrides: list[str] | None, minutes: float | None) -> list[str]:
+    if minutes is not None and not minutes > 0:
+        raise InputError("--minutes must be more than 0")
+    return [*(overrides or []), *([f"train.minutes={minutes}"] if minutes else [])]
 
 
 def load_rig(path: Path | None) -> "Rig | None":
@@ -69,9 +80,23 @@ def print_table(title: str, columns: Mapping[str, Mapping[str, float]], digits: 
     Console().print(table)
 
 
+def print_effort(weights: Path, effort: "Effort") -> None:
+    time = f"{effort.seconds / 60:.1f} minutes, {effort.waiting:.0%} of them waiting for data"
+    print(f"Wrote {weights} after {effort.steps} steps in {time}")
+
+
+def print_pair_scores(report: Mapping[str, Any]) -> None:
+    rows = {**report["pairs"], "mean": report["mean"]}
+    print_table("Pair", {key: {name[-40:]: scores[key] for name, scores in rows.items()} for key in report["mean"]})
+
+
 def print_scores(report: Mapping[str, Any]) -> None:
     print(f"Split '{report['split']}', {report['frames']} frames")
     print_table("IoU", report["iou"])
+    for key in ("by_distance", "by_condition"):
+        if len(report[key]) > 1:
+            print()
+            print_table("IoU, exact", {name: scores["exact"] for name, scores in report[key].items()})
     if planning := report.get("planning"):
         print(f"\n{planning['frames']} frames with a past and a future, {planning['templates']} templates")
         print_table("Planning", planning["scores"])

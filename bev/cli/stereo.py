@@ -1,12 +1,33 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from bev.cli.shared import AsJson, Overwrite, parse_mount, parse_size, print_json
+from bev.cli import pair_training
+from bev.cli.shared import AsJson, Overwrite, parse_mount, parse_size, print_json, print_pair_scores
 from bev.errors import InputError, notice
 
-app = Typer(help="Calibrate two cameras, and range circle targets.", no_args_is_help=True, rich_markup_mode=None)
+if TYPE_CHECKING:
+    from bev.pipelines.stereo_frames import LoadPair
+
+app = Typer(
+    help="Calibration, disparity, circle ranging and obstacle maps.", no_args_is_help=True, rich_markup_mode=None
+)
+
+Left = Annotated[Path, Argument(help="An image, a folder or a video.")]
+Right = Annotated[Path | None, Argument(help="Leave it out if each frame holds both, side by side.")]
+_CALIBRATION = Option(help="A rig file, or another tool's; repeat it for a second file.")
+Cameras = Annotated[tuple[str, str] | None, Option(help="The names of the left and the right camera.")]
+Unit = Annotated[str, Option(help="m, cm or mm, if the calibration does not say.")]
+Lens = Annotated[str, Option(help="radtan or fisheye, if the calibration does not say.")]
+Weights = Annotated[str, Option(help="A .safetensors, an exported .onnx, or the shipped `stereo`.")]
+MaxDisparity = Annotated[int | None, Option(help="In pixels; by default a fifth of the width.")]
+
+
+def _loader(files: list[Path], cameras: tuple[str, str] | None, unit: str, lens: str) -> "LoadPair":
+    from bev.stereo import StereoPair
+
+    return lambda size: StereoPair.load(files, size, cameras or (), unit, lens)
 
 
 @app.command()
@@ -39,26 +60,25 @@ def calibrate(
 
 @app.command("range")
 def range_(
-    left: Annotated[Path, Argument(help="An image, a folder or a video.")],
-    calibration: Annotated[list[Path], Option(help="A rig file, or another tool's; repeat it for a second file.")],
-    right: Annotated[Path | None, Argument(help="Leave it out if each frame holds both, side by side.")] = None,
+    left: Left,
+    calibration: Annotated[list[Path], _CALIBRATION],
+    right: Right = None,
     plain: Annotated[bool, Option("--plain", help="Also take single circles.")] = False,
+    network: Annotated[bool, Option("--network", help="Range by the network's disparity; less accurate.")] = False,
     out: Annotated[Path | None, Option(help="Draw what was found: a picture, or a folder or .mp4 for many.")] = None,
-    cameras: Annotated[tuple[str, str] | None, Option(help="The names of the left and the right camera.")] = None,
-    unit: Annotated[str, Option(help="m, cm or mm, if the calibration does not say.")] = "",
-    lens: Annotated[str, Option(help="radtan or fisheye, if the calibration does not say.")] = "",
+    weights: Weights = "stereo",
+    cameras: Cameras = None,
+    unit: Unit = "",
+    lens: Lens = "",
     as_json: AsJson = False,
 ) -> None:
     """Find concentric-circle targets in raw images, and say where they are."""
     from bev.datasets.pairs import is_sequence
-    from bev.pipelines.stereo_range import range_targets
-    from bev.stereo import StereoPair
+    from bev.pipelines.stereo_frames import range_targets
+    from bev.stereo import StereoModel
 
-    frames = []
-    found = range_targets(
-        left, right, lambda size: StereoPair.load(calibration, size, cameras or (), unit, lens), plain, out
-    )
-    for name, targets in found:
+    frames, model = [], StereoModel.load(weights) if network else None
+    for name, targets in range_targets(left, right, _loader(calibration, cameras, unit, lens), plain, out, model):
         if as_json:
             listed = [{key: getattr(each, key) for key in ("xyz", "distance", "sigma", "score")} for each in targets]
             frames.append({"frame": name, "targets": listed})
@@ -85,3 +105,90 @@ def target(
         raise InputError(f"{out}: name the target .svg")
     write_bytes(out, target_svg(diameter).encode())
     print(f"Wrote {out}; print it at 100 % on matt paper")
+
+
+@app.command()
+def disparity(
+    left: Left,
+    out: Annotated[Path, Option(help="A .pfm or KITTI .png for one pair; a folder for many.")],
+    right: Right = None,
+    calibration: Annotated[list[Path] | None, _CALIBRATION] = None,
+    max_disparity: MaxDisparity = None,
+    weights: Weights = "stereo",
+    cameras: Cameras = None,
+    unit: Unit = "",
+    lens: Lens = "",
+    overwrite: Overwrite = False,
+) -> None:
+    """Disparity and its uncertainty. With a calibration, raw images are rectified and depth is written too."""
+    from bev.pipelines.stereo_frames import calibrated_frames, disparity_files, write_disparity
+    from bev.progress import progress
+    from bev.stereo import StereoModel
+
+    path_of, model = disparity_files(left, out, overwrite), None
+    frames = calibrated_frames(left, right, _loader(calibration, cameras, unit, lens) if calibration else None)
+    for name, first, second, pair in progress(frames, "Matching"):
+        model = model or StereoModel.load(weights)
+        write_disparity(path_of(name), model.predict(first, second, pair, max_disparity))
+    print(f"Wrote {out}")
+
+
+@app.command("map")
+def map_(
+    left: Left,
+    calibration: Annotated[list[Path], _CALIBRATION],
+    out: Annotated[Path, Option(help="The folder for FRAME.npz, FRAME.json and FRAME.jpg.")],
+    right: Right = None,
+    mount: Annotated[str, Option(help="X,Y,Z[,YAW,PITCH,ROLL] of the left camera, unless the rig file has it.")] = "",
+    vehicle: Annotated[str, Option(help="`car`, `robot`, or a YAML file of settings.")] = "car",
+    speed: Annotated[float, Option(help="The present speed, m/s.")] = 0.0,
+    goal: Annotated[tuple[float, float] | None, Option(help="A point to reach: X Y in metres.")] = None,
+    max_disparity: MaxDisparity = None,
+    weights: Weights = "stereo",
+    cameras: Cameras = None,
+    unit: Unit = "",
+    lens: Lens = "",
+    overwrite: Overwrite = False,
+) -> None:
+    """Make an obstacle map from a calibrated pair, and plan a path on it."""
+    import json
+
+    from bev.files import refuse_to_replace, write_bytes
+    from bev.pipelines.stereo_frames import calibrated_frames
+    from bev.pipelines.stereo_map import draw_stereo_plan, find_surroundings, plan_on, stereo_map
+    from bev.stereo import StereoModel
+    from bev.viz.output import write_picture
+
+    refuse_to_replace(out, ["*.npz"], overwrite)
+    surroundings, model, load = (
+        find_surroundings(vehicle),
+        StereoModel.load(weights),
+        _loader(calibration, cameras, unit, lens),
+    )
+    frames = calibrated_frames(left, right, (lambda size: load(size).mounted(parse_mount(mount))) if mount else load)
+    for name, first, second, pair in frames:
+        found = model.predict(first, second, pair, max_disparity)
+        result = stereo_map(found, surroundings)
+        plan = plan_on(result, found, surroundings, speed, goal)
+        result.save(out / f"{name}.npz")
+        write_bytes(out / f"{name}.json", json.dumps(plan.trajectory.to_document()).encode())
+        write_picture(out / f"{name}.jpg", draw_stereo_plan(found, result, plan))
+        x, y, _ = plan.trajectory.poses[-1]
+        print(f"{name}: {'clear' if plan.clear else 'NOT CLEAR, braking'} to ({x:.2f}, {y:.2f}) m")
+
+
+@app.command("eval")
+def eval_(
+    data: Annotated[Path, Argument(help="A folder that holds Middlebury or KITTI pairs with their truth.")],
+    max_disparity: MaxDisparity = None,
+    weights: Weights = "stereo",
+    as_json: AsJson = False,
+) -> None:
+    """Score the disparity network."""
+    from bev.pipelines.score_pairs import score_stereo
+    from bev.stereo import StereoModel
+
+    (print_json if as_json else print_pair_scores)(score_stereo(StereoModel.load(weights), data, max_disparity))
+
+
+pair_training.add_commands(app, "stereo")

@@ -1,8 +1,8 @@
 """What every dataset gives: frames, grouped in scenes, grouped in splits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ class Truth:
     map: Mapping[str, MapLayer] = field(default_factory=dict)
     rasters: Mapping[str, Path] = field(default_factory=dict)
     box_classes: frozenset[str] = frozenset()  # the user's own classes that are labelled by boxes
+    depths: Mapping[str, Callable[[], Array]] = field(default_factory=dict)  # by camera, in the simulator
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Frame:
     world_from_ego: Array = field(default_factory=lambda: IDENTITY)
     # `world_from_ego` when each camera fired, for those that did not fire at the frame's own time.
     exposure_poses: Mapping[str, Array] = field(default_factory=dict)
+
+    def seen_by(self, cameras: Collection[str]) -> "Frame":
+        """With only those of its images."""
+        if not (images := {name: image for name, image in self.images.items() if name in cameras}):
+            raise InputError(f"frame {self.name} has none of the cameras {', '.join(cameras)}")
+        return replace(self, images=images, rig=self.rig.subset(images))
 
 
 class Dataset(ABC):
@@ -65,6 +72,14 @@ class Dataset(ABC):
     def track(self) -> tuple[Array, Array] | None:
         """Each frame's time in seconds and its (x, y, yaw) in the world, if the data has poses."""
         return None
+
+    def lidar(self, index: int) -> Array | None:
+        """(n, 3) in the world, if the frame has a scan."""
+        return None
+
+    def conditions(self, index: int) -> list[str]:
+        """Which of day, night and rain the frame is known to be."""
+        return []
 
     def select(self, split: str) -> Array:
         splits = {**self.splits(), EVERYTHING: np.unique(self.scenes).tolist()}

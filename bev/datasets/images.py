@@ -1,18 +1,22 @@
 """Reading images."""
 
+import io
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from bev.arrays import Array
-from bev.errors import InputError
-from bev.geometry.camera import Size
+from bev.errors import InputError, concerning
+from bev.geometry.camera import MAX_IMAGE_SIDE, Size
 
 ImageSource = str | os.PathLike[str] | Array | Callable[[], Array]  # a file, or RGB pixels
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
+MAX_IMAGE_PIXELS, MAX_IMAGE_BYTES = 80_000_000, 1 << 30
+_DAMAGED = "the image is truncated, damaged or not an image; copy it again"
 _JPEG_START, _ENDINGS = b"\xff\xd8", (b"\xff\xd9", b"IEND\xaeB`\x82")
 _SHRUNK = {
     1: cv2.IMREAD_COLOR,
@@ -29,14 +33,25 @@ def read_image(source: ImageSource, size: Size | None = None, shrink: int = 1) -
     else:
         image, done = _checked(source() if callable(source) else source), 1
     if size and image.shape[1::-1] != tuple(-(-side // done) for side in size):
-        height, width = read_image(source).shape[:2]
         raise InputError(
-            f"{_name(source)} is {width} x {height}, but its calibration is for {size[0]} x {size[1]}; "
+            f"{_name(source)} is {size_text(read_image(source))}, but its calibration is for {size[0]} x {size[1]}; "
             "give the size and the intrinsics of these images (`bev rig --resize` rescales a rig)"
         )
     while done < shrink:  # OpenCV halves far faster than it shrinks by any other factor
         image, done = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), done * 2
     return image
+
+
+def read_pair(first: ImageSource, second: ImageSource) -> tuple[Array, Array]:
+    ours, theirs = read_image(first), read_image(second)
+    if ours.shape != theirs.shape:
+        sizes = f"{_name(first)} is {size_text(ours)}, but {_name(second, 'the other')} is {size_text(theirs)}"
+        raise InputError(f"{sizes}; a pair needs one size")
+    return ours, theirs
+
+
+def size_text(image: Array) -> str:
+    return f"{image.shape[1]} x {image.shape[0]}"
 
 
 def check_image_file(path: Path) -> None:
@@ -49,19 +64,47 @@ def check_image_file(path: Path) -> None:
     _decode(path, 8)
 
 
-def _decode(path: Path, shrink: int) -> tuple[Array, int]:
+def read_encoded(path: Path) -> bytes:
+    """An image file's bytes, once its header shows that it is within the limits."""
     if not path.is_file():
-        raise InputError(f"{path}: the image is missing")
+        raise InputError("the image is missing")
+    if path.stat().st_size > MAX_IMAGE_BYTES:
+        raise InputError(f"over the limit of {MAX_IMAGE_BYTES >> 20} MB for an image")
     content = path.read_bytes()
-    # Only JPEG shrinks as it decodes, which skips most of the work.
-    done = min(shrink, 8) if content.startswith(_JPEG_START) else 1
     try:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), _SHRUNK[done])
+        width, height = Image.open(io.BytesIO(content)).size
+    except Image.DecompressionBombError:
+        width = height = MAX_IMAGE_PIXELS
+    except (OSError, ValueError, SyntaxError):
+        raise InputError(_DAMAGED) from None
+    if max(width, height) > MAX_IMAGE_SIDE or width * height > MAX_IMAGE_PIXELS:
+        raise InputError(f"over the limit of {MAX_IMAGE_SIDE} pixels a side, or {MAX_IMAGE_PIXELS // 10**6} megapixels")
+    return content
+
+
+def decode(content: bytes, flags: int) -> Array:
+    try:
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     except cv2.error:
         image = None
     if image is None:
-        raise InputError(f"{path}: the image is truncated, damaged or not an image; copy it again")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB), done
+        raise InputError(_DAMAGED)
+    return image
+
+
+def _decode(path: Path, shrink: int) -> tuple[Array, int]:
+    with concerning(path):
+        content = read_encoded(path)
+        if content.startswith(_JPEG_START):  # only JPEG shrinks as it decodes, which skips most of the work
+            return cv2.cvtColor(decode(content, _SHRUNK[min(shrink, 8)]), cv2.COLOR_BGR2RGB), min(shrink, 8)
+        image = decode(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+        if image.dtype == np.uint16 and not 0 < image.max() < 4096:
+            image = (image >> 8).astype(np.uint8)
+        if image.dtype != np.uint8:
+            raise InputError(
+                f"{image.dtype} values up to {image.max():g}, so white is unknown; scale it to 8 or 16 whole bits"
+            )
+        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB), 1
 
 
 def _checked(pixels: Array) -> Array:
@@ -72,5 +115,5 @@ def _checked(pixels: Array) -> Array:
     return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if channels == 1 else np.ascontiguousarray(image[..., :3])
 
 
-def _name(source: ImageSource) -> str:
-    return str(source) if isinstance(source, (str, os.PathLike)) else "the image"
+def _name(source: ImageSource, otherwise: str = "the image") -> str:
+    return str(source) if isinstance(source, (str, os.PathLike)) else otherwise

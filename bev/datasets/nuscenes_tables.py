@@ -1,6 +1,6 @@
 """The JSON tables of the nuScenes layout, joined into arrays with one row a keyframe, image or box."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 
 from bev.arrays import Array
-from bev.documents import read_json
+from bev.datasets.large_json import read_rows
 from bev.errors import InputError
+from bev.geometry.boxes import standard_category
 
 Vector = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]
@@ -26,6 +27,7 @@ class _Named(_Row):
 
 class _Scene(_Named):
     log_token: str
+    description: str = ""
 
 
 class _Log(_Row):
@@ -45,6 +47,12 @@ class _Pose(_Row):
 class _Calibration(_Pose):
     sensor_token: str
     camera_intrinsic: list[Vector] = []
+    camera_distortion: list[float] | None = None  # T4 only
+
+
+class _Visibility(msgspec.Struct):
+    token: str | int
+    level: str = ""
 
 
 class _Sample(_Row):
@@ -74,6 +82,9 @@ class _Annotation(_Pose):
 
 
 R = TypeVar("R", bound=_Row)
+_NEEDED = "sample scene log sensor calibrated_sensor sample_data ego_pose".split()
+_MAY_BE_EMPTY = "sample_annotation instance category".split()
+_MOST_DISTORTION_TERMS = 14
 
 
 @dataclass(frozen=True)
@@ -83,18 +94,23 @@ class Tables:
     tokens: Array
     times: Array
     scenes: Array
+    descriptions: Array  # of each scene, once
+    description_rows: Array
     locations: Array
     ego_poses: Array
+    lidar_files: Array  # empty where there is none
+    lidar_calibrations: Array
 
     image_starts: Array
     image_files: Array
     image_sizes: Array
     image_ego_poses: Array
-    image_calibrations: Array  # rows of the next three
+    image_calibrations: Array  # rows of the next four
 
     channels: Array
     mounts: Array
     intrinsics: Array
+    distortions: Array
 
     box_starts: Array
     box_poses: Array
@@ -111,10 +127,19 @@ class _Folder:
     def file(self, table: str) -> Path:
         return self.path / f"{table}.json"
 
-    def read(self, table: str, row: type[R]) -> list[R]:
-        if not self.file(table).is_file():
-            raise InputError(f"{self.file(table)}: this table is missing; unpack the dataset's metadata again")
-        return read_json(self.file(table), list[row])  # type: ignore[valid-type]
+    def refuse_gaps(self) -> None:
+        """Name every table that is missing or empty at once: a home-made converter often leaves several."""
+        missing = [table for table in _NEEDED + _MAY_BE_EMPTY if not self.file(table).is_file()]
+        short = [table for table in _NEEDED if table not in missing and self.file(table).stat().st_size < 16]
+        faults = [f"{table}.json is missing" for table in missing] + [f"{table}.json is empty" for table in short]
+        if faults:
+            raise InputError(
+                f"{self.path}: {', '.join(faults)}. Every image needs an ego pose; the tables of boxes may be `[]`. "
+                "Unpack or convert the metadata again"
+            )
+
+    def read(self, table: str, row: type[R], keep: Callable[[R], bool] | None = None) -> list[R]:
+        return read_rows(self.file(table), row, keep)
 
     def find(self, tokens: Iterable[str], table: str, rows: list[R]) -> Array:
         """The row of `table` that each token names."""
@@ -140,9 +165,8 @@ class _Folder:
 
 def read_tables(path: Path) -> Tables:
     folder = _Folder(path)
+    folder.refuse_gaps()
     samples, scenes, logs = (folder.read("sample", _Sample), folder.read("scene", _Scene), folder.read("log", _Log))
-    if not samples:
-        raise InputError(f"{folder.file('sample')}: the table is empty")
     scene_rows = folder.find((sample.scene_token for sample in samples), "scene", scenes)
     order = np.lexsort((np.array([sample.timestamp for sample in samples]), scene_rows))
     samples, scene_rows = [samples[row] for row in order], scene_rows[order]
@@ -151,6 +175,8 @@ def read_tables(path: Path) -> Tables:
         tokens=np.array([sample.token for sample in samples]),
         times=np.array([sample.timestamp for sample in samples]) / 1e6,
         scenes=np.array([scene.name for scene in scenes])[scene_rows],
+        descriptions=np.array([scene.description for scene in scenes]),
+        description_rows=scene_rows,
         locations=np.array([log.location for log in logs])[log_rows][scene_rows],
         **_sensor_columns(folder, samples),
         **_box_columns(folder, samples),
@@ -162,10 +188,14 @@ def _sensor_columns(folder: _Folder, samples: list[_Sample]) -> dict[str, Array]
     sensor_rows = folder.find((row.sensor_token for row in calibrations), "sensor", sensors)
     channels = np.array([sensor.channel for sensor in sensors])[sensor_rows]
     modalities = np.array([sensor.modality for sensor in sensors])[sensor_rows]
-    records = [record for record in folder.read("sample_data", _SampleData) if record.is_key_frame]
+    records = folder.read("sample_data", _SampleData, lambda record: record.is_key_frame)
+    # Radar is never used, so its rows may be as they like.
+    unused = {row.token for row, kind in zip(calibrations, modalities, strict=True) if kind not in ("camera", "lidar")}
+    records = [record for record in records if record.calibrated_sensor_token not in unused]
     owners = folder.find((record.sample_token for record in records), "sample", samples)
     used = folder.find((record.calibrated_sensor_token for record in records), "calibrated_sensor", calibrations)
-    poses = folder.read("ego_pose", _Pose)
+    wanted = {record.ego_pose_token for record in records}
+    poses = folder.read("ego_pose", _Pose, lambda pose: pose.token in wanted)
     pose_rows = folder.find((record.ego_pose_token for record in records), "ego_pose", poses)
     ego_poses = folder.poses("ego_pose", [poses[row] for row in pose_rows])
 
@@ -179,16 +209,22 @@ def _sensor_columns(folder: _Folder, samples: list[_Sample]) -> dict[str, Array]
     for lidars in (modalities[used] == "lidar", channels[used] == "LIDAR_TOP"):
         reference[owners[lidars]] = np.flatnonzero(lidars)
 
-    intrinsics = np.zeros((len(calibrations), 3, 3))
+    intrinsics, distortions = np.zeros((len(calibrations), 3, 3)), np.zeros((len(calibrations), _MOST_DISTORTION_TERMS))
     cameras = np.unique(used[images])
     for row in cameras:
         if len(calibrations[row].camera_intrinsic) != 3:
             raise InputError(f"{folder.file('calibrated_sensor')}: camera {calibrations[row].token} has no intrinsics")
+        terms = (calibrations[row].camera_distortion or [])[:_MOST_DISTORTION_TERMS]
+        distortions[row, : len(terms)] = terms
     intrinsics[cameras] = folder.numbers(
         "calibrated_sensor", "camera_intrinsic", [calibrations[i] for i in cameras], (3, 3)
     )
     return {
         "ego_poses": ego_poses[reference],
+        "lidar_files": np.array(
+            [records[row].filename.encode() * bool(modalities[used[row]] == "lidar") for row in reference]
+        ),
+        "lidar_calibrations": used[reference],
         "image_starts": starts,
         "image_files": np.array([records[row].filename.encode() for row in images]),
         "image_sizes": np.array([(records[row].width, records[row].height) for row in images]),
@@ -197,6 +233,7 @@ def _sensor_columns(folder: _Folder, samples: list[_Sample]) -> dict[str, Array]
         "channels": channels,
         "mounts": folder.poses("calibrated_sensor", calibrations),
         "intrinsics": intrinsics,
+        "distortions": distortions,
     }
 
 
@@ -205,12 +242,18 @@ def _box_columns(folder: _Folder, samples: list[_Sample]) -> dict[str, Array]:
     instances, categories = folder.read("instance", _Instance), folder.read("category", _Named)
     owners = folder.find((box.sample_token for box in boxes), "sample", samples)
     kinds = folder.find((instance.category_token for instance in instances), "category", categories)
-    order = np.argsort(owners, kind="stable")
+    order, least = np.argsort(owners, kind="stable"), {"1"}
+    if folder.file("visibility").is_file():  # T4's tokens are hashes, and its levels are words
+        least = {
+            str(row.token)
+            for row in read_rows(folder.file("visibility"), _Visibility)
+            if row.level in ("v0-40", "none")
+        }
     return {
         "box_starts": np.searchsorted(owners[order], np.arange(len(samples) + 1)),
         "box_poses": folder.poses("sample_annotation", boxes)[order],
         "box_sizes": folder.numbers("sample_annotation", "size", boxes, (3,))[order][:, (1, 0, 2)],
-        "box_hidden": np.array([box.visibility_token in ("1", 1) for box in boxes], bool)[order],
+        "box_hidden": np.array([str(box.visibility_token) in least for box in boxes], bool)[order],
         "box_categories": kinds[folder.find((box.instance_token for box in boxes), "instance", instances)][order],
-        "category_names": np.array([category.name for category in categories], str),
+        "category_names": np.array([standard_category(category.name) for category in categories], str),
     }

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from bev.arrays import Array
+from bev.datasets.depth_labels import write_depth_label
 from bev.datasets.frame import Frame, Truth
 from bev.datasets.images import read_image
 from bev.geometry.poses import IDENTITY, quaternion_wxyz
@@ -38,7 +39,12 @@ def _link(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def write_scene(
-    root: Path, name: str, frames: Iterable[tuple[Frame, Truth]], interval: float, map_from_world: Array
+    root: Path,
+    name: str,
+    frames: Iterable[tuple[Frame, Truth]],
+    interval: float,
+    map_from_world: Array,
+    depth: bool = False,
 ) -> Records:
     """Write a scene's images and return its rows. A box keeps its index from frame to frame."""
     rows: Records = defaultdict(list)
@@ -54,6 +60,8 @@ def write_scene(
             file = f"samples/{channel}/{name}__{index:04}.{'jpg' if camera else 'pcd.bin'}"
             if camera:
                 write_picture(root / file, read_image(frame.images[channel]))
+                if depth:
+                    write_depth_label(root / "depth", channel, sample, truth.depths[channel]())
             else:
                 (root / file).parent.mkdir(parents=True, exist_ok=True)
                 (root / file).touch()

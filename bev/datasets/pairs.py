@@ -1,7 +1,8 @@
-"""Left and right images, from files, folders, videos or side-by-side frames."""
+"""Pairs of images, left and right or earlier and later, from files, folders and videos."""
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,18 @@ def frames_of(path: Path) -> dict[str, ImageSource]:
     if not (images := images_in(path)):
         raise InputError(f"{path}: no images in this folder")
     return {image.stem: image for image in images}
+
+
+def is_footage(path: Path) -> bool:
+    """A video, or a folder of frames with no true flow among them."""
+    return bool(images_in(path)) and not any(path.glob("*.flo")) if path.is_dir() else is_sequence(path)
+
+
+def consecutive_pairs(path: Path) -> list[Pair]:
+    """Each is named for its first frame."""
+    if len(frames := frames_of(path)) < 2:
+        raise InputError(f"{path}: there is only one frame")
+    return [(name, first, second) for (name, first), (_, second) in pairwise(frames.items())]
 
 
 def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:

@@ -15,14 +15,9 @@ from bev.datasets.matching import match_names, match_times, natural_key
 from bev.datasets.video import VIDEO_SUFFIXES, Video
 from bev.documents import read_json
 from bev.errors import InputError, concerning, notice
-from bev.geometry.boxes import Boxes
+from bev.geometry.boxes import Boxes, standard_category
 from bev.geometry.poses import planar_pose
 from bev.geometry.rig import Rig
-
-_NUSCENES_NAMES = {
-    **dict.fromkeys(("pedestrian", "person"), "human.pedestrian"),
-    **{kind: f"vehicle.{kind}" for kind in ("car", "truck", "bus", "van", "trailer", "motorcycle", "bicycle")},
-}
 
 
 class _Box(msgspec.Struct):
@@ -142,8 +137,7 @@ class Recordings(Dataset):
         numbers = np.array([(*row.centre, *row.size, row.yaw) for row in rows]).reshape(-1, 7)
         if not np.isfinite(numbers).all() or (numbers[:, 3:6] <= 0).any() or (np.abs(numbers[:, 6]) > 6.3).any():
             raise InputError(f"{path}: a box needs finite numbers, a positive size, and a yaw in radians")
-        kinds = [row.category.strip().lower() for row in rows]
-        categories = np.array([_NUSCENES_NAMES.get(kind, kind) for kind in kinds], str)
+        categories = np.array([standard_category(row.category) for row in rows], str)
         x, y, z, *_, yaw = numbers.T
         return Boxes(planar_pose(x, y, yaw, z), numbers[:, 3:6], categories, np.zeros(len(rows), bool))
 

@@ -16,7 +16,10 @@ def observe(world: World, rig: Rig, name: str = "") -> tuple[Frame, Truth]:
     renderings = render_rig(scene, rig)
     hidden = visible_shares(list(renderings.values()))[scene.labelled] < 0.4
     images = {camera: rendering.image for camera, rendering in renderings.items()}
-    return Frame(name, images, rig, scene.world_from_ego), Truth(replace(scene.boxes(), hidden=hidden), world.map)
+    depths = {camera: rendering.depth for camera, rendering in renderings.items()}
+    return Frame(name, images, rig, scene.world_from_ego), Truth(
+        replace(scene.boxes(), hidden=hidden), world.map, depths=depths
+    )
 
 
 def drive(world: World, rig: Rig, count: int, interval: float = KEYFRAME_SECONDS) -> Iterator[tuple[Frame, Truth]]:

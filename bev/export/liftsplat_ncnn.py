@@ -40,7 +40,7 @@ def export_ncnn(network: LiftSplat, card: Card, placement: Placement, images: Ar
         *[cues[0]] * (config.model.network == "fast"),
     ]
     pillars = np.random.default_rng(0).normal(0, 0.3, (config.model.channels, *config.grid.shape)).astype(np.float32)
-    errors = (
+    outputs = (
         to_ncnn(_Lift(network), lift_inputs, folder / "lift"),
         to_ncnn(network.decoder, [pillars], folder / "decode"),
     )
@@ -57,4 +57,4 @@ def export_ncnn(network: LiftSplat, card: Card, placement: Placement, images: Ar
         "metadata": json.dumps(card.metadata()),
     }
     write_arrays(folder / "rig.npz", arrays | ColumnTables.of(placement.cells, config.grid.count)._asdict())
-    return max(errors)
+    return float(np.max([np.abs(ours - theirs).max() / np.abs(theirs).max() for ours, theirs in outputs]))

@@ -14,8 +14,8 @@ from bev.arrays import Array
 from bev.errors import InputError
 
 
-def to_ncnn(module: nn.Module, inputs: list[Array], stem: Path) -> float:
-    """Write STEM.param and STEM.bin, and return their relative error on (channels, rows, columns) `inputs`."""
+def to_ncnn(module: nn.Module, inputs: list[Array], stem: Path) -> tuple[Array, Array]:
+    """Write STEM.param and STEM.bin, and return ncnn's and PyTorch's outputs for (channels, rows, columns) `inputs`."""
     converter = find_spec("pnnx")
     if converter is None or converter.origin is None or find_spec("ncnn") is None:
         raise InputError("exporting for ncnn needs two more packages: pip install ncnn pnnx")
@@ -47,4 +47,4 @@ def to_ncnn(module: nn.Module, inputs: list[Array], stem: Path) -> float:
     for index, each in enumerate(inputs):
         extractor.input(f"in{index}", ncnn.Mat(each).clone())
     actual = np.array(extractor.extract("out0")[1])
-    return float(np.abs(actual - expected).max() / np.abs(expected).max()) if actual.shape == expected.shape else np.inf
+    return actual if actual.shape == expected.shape else np.full_like(expected, np.inf), expected

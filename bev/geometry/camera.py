@@ -88,6 +88,10 @@ class Camera:
         return replace(self, ego_from_camera=new_from_ego @ self.ego_from_camera)
 
 
+def size_of(image: Array) -> Size:
+    return image.shape[1], image.shape[0]
+
+
 def intrinsic_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
     return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], dtype=np.float64)
 

@@ -45,6 +45,12 @@ def turn(axis: int, angle: ArrayLike) -> Array:
     return pose
 
 
+def random_turn(degrees: float, rng: np.random.Generator) -> Array:
+    """With this deviation about each axis."""
+    roll, pitch, yaw = np.radians(rng.normal(0, degrees, 3))
+    return turn(2, yaw) @ turn(1, pitch) @ turn(0, roll)
+
+
 def planar_pose(x: ArrayLike, y: ArrayLike, yaw: ArrayLike, z: ArrayLike = 0.0) -> Array:
     pose = turn(2, yaw)
     pose[..., 0, 3], pose[..., 1, 3], pose[..., 2, 3] = x, y, z

@@ -40,7 +40,7 @@ def open_network(path: Path) -> tuple[LiftSplat, Card]:
         tensors, metadata = read_weights(path)
         card = Card.from_metadata(metadata)
     else:
-        tensors, card = _from_original(read_foreign(path))
+        tensors, card = _from_original(read_foreign(path)[0])
     network = LiftSplat(card.config)
     restore(network, tensors)
     return network.eval(), card

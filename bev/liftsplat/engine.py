@@ -4,6 +4,8 @@ import torch
 
 from bev.arrays import Array
 from bev.liftsplat.network import LiftSplat, Views
+from bev.nn.devices import pick_device
+from bev.nn.memory import keep_freed_memory
 from bev.nn.speed_up import rewrite_wide_layers
 from bev.ops.splat import Table
 from bev.runtime.engine import Outputs
@@ -14,10 +16,11 @@ class TorchEngine:
     """Takes the network over: it can no longer be trained."""
 
     def __init__(self, network: LiftSplat, device: str | None = None) -> None:
-        self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._device = pick_device(device)
         network.eval().fold()
         if self._device.type == "cpu":
             rewrite_wide_layers(network)
+            keep_freed_memory()
         self.network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.templates = None if network.shoot is None else network.shoot.templates.cpu().numpy()
 

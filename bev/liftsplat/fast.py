@@ -39,7 +39,8 @@ class FastLift(nn.Module):
         # Say how high the surface is and how sure that is, and geometry gives its depth on any rig.
         surface_height, sureness = self.surface(x).float().split(1, dim=1)
         rows_off = ((height - surface_height) * focal) * self.nearness + slope * focal
-        depth = self.depth(x).float() - functional.softplus(sureness) * (rows_off * rows_off).clamp(max=16)
+        sureness = sureness.relu() + functional.softplus(-sureness.abs())  # ncnn's plain softplus overflows
+        depth = self.depth(x).float() - sureness * (rows_off * rows_off).clamp(max=16)
         return depth, self.features(x).float() * (32 / focal).square(), self.classify(x).float()
 
     def point_weights(self, depth_logits: Tensor, axis: int) -> Tensor:

@@ -1,19 +1,24 @@
-"""Depth and class labels for frustum pixels, from the boxes and the road that label the map. No lidar is needed."""
+"""Depth and class labels for frustum pixels, from the map's boxes and road, and from measured depth."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from bev.arrays import Array
 from bev.datasets.labels import BOX_CLASSES, IGNORED, in_class
 from bev.geometry.boxes import Boxes, entry_distance
-from bev.runtime.sights import Placement
+from bev.runtime.sights import Placement, Sight
 
+_ONE_SURFACE = 1.4  # the farthest of its points in a frustum pixel, over the nearest
 _INTO_BOX = 0.5  # metres behind a box's face at which its features are wanted
 
 
-def pixel_labels(placement: Placement, boxes: Boxes | None, labels: Array) -> tuple[Array, Array]:
+def pixel_labels(
+    placement: Placement, boxes: Boxes | None, labels: Array, measured: Array | float = np.nan
+) -> tuple[Array, Array]:
     """Depth (views, rows, columns), NaN where unknown, and classes (views, rows, columns, classes).
 
-    `boxes` and the map's `labels` are in the grid's frame.
+    `boxes` and the map's `labels` are in the grid's frame. Depth is a box's, else `measured`, else the road's.
     """
     config = placement.sights[0].config
     (origins, rays), (slope, height, _) = placement.rays, np.moveaxis(placement.cues, -1, 0)
@@ -24,6 +29,7 @@ def pixel_labels(placement: Placement, boxes: Boxes | None, labels: Array) -> tu
     is_object = np.array([name in BOX_CLASSES for name in config.classes])
     # Off the road, a ray may as well have met a wall or a hedge first.
     depth = np.where((classes[..., ~is_object] == 1).any(axis=-1), to_ground, np.nan)
+    depth = np.where(np.isnan(measured), depth, measured)
     if boxes is not None:
         classes[..., is_object] = 0
         boxes = boxes[np.hypot(*boxes.centres[:, :2].T) < config.model.depth[1] * 1.2]
@@ -36,6 +42,27 @@ def pixel_labels(placement: Placement, boxes: Boxes | None, labels: Array) -> tu
             depth[hit] = np.where(boxes.hidden[nearest[hit]], np.nan, distance[hit] + _INTO_BOX)
     classes[np.isnan(rays[..., 0])] = IGNORED
     return depth.astype(np.float32), classes
+
+
+def measured_depths(sights: Sequence[Sight], points: Mapping[str, Array]) -> Array:
+    """(views, rows, columns): the depth of the nearest surface in each frustum pixel; NaN where no point is."""
+    depths, stride = np.full((len(sights), *sights[0].rays.shape[:2]), np.nan), sights[0].config.model.stride
+    for depth, sight in zip(depths, sights, strict=True):
+        if sight.name in points:
+            pixels, seen = sight.view.camera.project(points[sight.name])
+            columns, rows = ((pixels[seen] + 0.499) / stride).astype(int).T
+            cells, ranges = (
+                rows * depth.shape[1] + columns,
+                np.linalg.norm(points[sight.name][seen] - sight.source.position, axis=1),
+            )
+            np.fmin.at(depth.reshape(-1), cells, ranges)
+            # The nearest point alone would pull the ground half a pixel closer.
+            near = ranges < _ONE_SURFACE * depth.take(cells)
+            sums, counts = (np.bincount(cells[near], each, depth.size) for each in (ranges[near], None))
+            depth.flat = (
+                np.where(counts, sums, np.nan) / np.maximum(counts, 1) / np.linalg.norm(sight.rays, axis=2).ravel()
+            )
+    return depths.astype(np.float32)
 
 
 def _nearest_boxes(placement: Placement, boxes: Boxes) -> tuple[Array, Array]:

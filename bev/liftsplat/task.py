@@ -8,6 +8,7 @@ from bev.arrays import Array
 from bev.datasets.labels import IGNORED
 from bev.liftsplat.network import LiftSplat
 from bev.liftsplat.samples import Batch
+from bev.nn.losses import bin_loss
 from bev.nn.task import Task
 from bev.viz.maps import draw_map
 from bev.viz.panels import side_by_side
@@ -27,8 +28,10 @@ class LiftSplatTask(Task):
         config, weights = self.network.config, self.network.config.loss
         maps, lifted = self.network(batch.views)
         losses = {"map": segmentation_loss(maps.logits, batch.labels, self.positive_weights, weights.dice)}
-        if batch.pixel_depths is not None and batch.pixel_classes is not None:
-            losses["depth"] = weights.depth * depth_loss(lifted.depth_logits, batch.pixel_depths, config.model.depth)
+        if weights.depth:
+            depths = batch.pixel_depths[..., None].clamp(min=config.model.depth[0])
+            losses["depth"] = weights.depth * bin_loss(lifted.depth_logits, depths, config.model.depth)
+        if batch.pixel_classes is not None:
             logits, labels = lifted.class_logits.movedim(3, 1), batch.pixel_classes.movedim(3, 1)
             losses["pixels"] = weights.pixels * segmentation_loss(logits, labels, self.positive_weights, 0.0)
         if self.network.shoot is not None and batch.futures is not None:
@@ -60,15 +63,3 @@ def segmentation_loss(logits: Tensor, labels: Tensor, positive_weights: Tensor, 
         balance = (total.detach() / (0.01 * target[:, 0].numel())).sqrt().clamp(max=3)
         loss = loss + dice * (balance * (1 - (2 * overlap + 1) / (total + 1))).mean()
     return loss
-
-
-def depth_loss(logits: Tensor, depths: Tensor, span: tuple[float, float]) -> Tensor:
-    """Cross-entropy against the two bins around each known depth. logits (..., bins), depths (...)."""
-    last = logits.shape[-1] - 1
-    position = (depths - span[0]) / (span[1] - span[0]) * last
-    counted = position < last + 0.5
-    position = position.nan_to_num(0, 0, 0).clamp(0, last - 1e-3)[..., None]
-    below, share = position.long(), position.frac()
-    log_probabilities = logits.log_softmax(dim=-1)
-    likelihood = torch.lerp(log_probabilities.gather(-1, below), log_probabilities.gather(-1, below + 1), share)
-    return -(likelihood[..., 0] * counted).sum() / counted.sum().clamp(min=1)

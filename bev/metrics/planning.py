@@ -38,5 +38,8 @@ class PlanScores:
             self._values["off_road"].append(not self._grid.lookup(drivable, body, True).all())
             self._values["off_road_waypoint"].append(not self._grid.lookup(drivable, path, True).all())
 
-    def means(self) -> dict[str, float]:
-        return {name: float(np.mean(values)) for name, values in self._values.items()}
+    def means(self, *others: "PlanScores") -> dict[str, float]:
+        names = dict.fromkeys(name for each in (self, *others) for name in each._values)
+        return {
+            name: float(np.mean([value for each in (self, *others) for value in each._values[name]])) for name in names
+        }

@@ -21,3 +21,8 @@ class Normalise(nn.Module):
         width = images.shape[2]
         rows = images.flatten(2).float() * self.gain.repeat(width) + self.offset.repeat(width)
         return rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
+
+
+def as_planes(images: Tensor) -> Tensor:
+    """(n, height, width, 3) uint8 -> (n, 3, height, width) float, channels last."""
+    return images.permute(0, 3, 1, 2).float()

@@ -32,14 +32,14 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
     hooks = []
     for parent in network.modules():
         for (name, layer), (norm_name, norm) in pairwise(parent.named_children()):
-            if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            if isinstance(layer, (nn.Conv2d, nn.Conv3d)) and isinstance(norm, (nn.BatchNorm2d, nn.BatchNorm3d)):
                 hooks.append(layer.register_forward_hook(note_output))
                 hooks.append(norm.register_forward_pre_hook(partial(note_pair, parent, name, norm_name)))
     with torch.no_grad():
         network.eval()(*example)
     for hook in hooks:
         hook.remove()
-    for parent, name, norm_name in pairs:
+    for parent, name, norm_name in dict.fromkeys(pairs):  # a layer may have run twice
         norm = getattr(parent, norm_name)
         setattr(parent, name, fuse_conv_bn_eval(getattr(parent, name), norm))
         setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms hold the activation

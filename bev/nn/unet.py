@@ -30,6 +30,21 @@ class Residual(nn.Module):
         return x + self.block(x)
 
 
+class UpProjection(nn.Module):
+    """Unpooling and a residual unit (Laina et al., 2016), with a skip added at the doubled size.
+
+    Convolving an unpooled map is four small convolutions, interleaved; a transposed convolution does just that.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.unpool = nn.ConvTranspose2d(inputs, outputs, 4, 2, 1)
+        self.residual = Residual(outputs)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        return self.residual(functional.relu(self.unpool(x) + skip))
+
+
 class PlainEncoder(Encoder):
     """Halves the size at every stage, the first included. Coarser stages are cheap, so they are deeper."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -29,17 +30,17 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise InputError(f"not a safetensors file, or a truncated one ({error})") from None
 
 
-def read_foreign(path: Path) -> dict[str, Tensor]:
-    """The tensors of a PyTorch checkpoint, without running any code that it holds."""
+def read_foreign(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors of a PyTorch checkpoint and the entries beside them, read without running any code that it holds."""
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
     except Exception:  # a damaged pickle can raise anything
         stored = None
-    if isinstance(stored, dict):
-        stored = stored.get("state_dict", stored)
+    beside = stored if isinstance(stored, dict) else {}
+    stored = beside.get("state_dict", stored)
     if not isinstance(stored, dict) or not stored or not all(isinstance(each, Tensor) for each in stored.values()):
         raise InputError("not a weights file: expected .safetensors, .onnx, or a PyTorch checkpoint of plain tensors")
-    return {str(name).removeprefix("module."): tensor for name, tensor in stored.items()}
+    return {str(name).removeprefix("module."): tensor for name, tensor in stored.items()}, beside
 
 
 def restore(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:

@@ -10,10 +10,12 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
+from bev.geometry.camera import Size
 from bev.geometry.rig import Rig
 from bev.planning import Planner
 from bev.runtime.model import Model
 from bev.runtime.sights import view_images
+from bev.sim.cutouts import cutout_pair, dead_leaves, flying, sideways
 from bev.sim.textures import grain
 from bev.viz.output import write_picture
 
@@ -34,6 +36,11 @@ def example_images(rig: Rig) -> dict[str, Array]:
     noise = np.stack([grain(), grain().T, grain()[::-1]], axis=-1)
     colours = (110 + 40 * noise).clip(0, 255).astype(np.uint8)
     return {name: cv2.resize(np.roll(colours, 61 * index, axis=1), rig[name].size) for index, name in enumerate(rig)}
+
+
+def example_pair(size: Size, stereo: bool) -> list[Array]:
+    rng = np.random.default_rng(0)
+    return list(cutout_pair([dead_leaves(rng) for _ in range(4)], size, sideways if stereo else flying, rng)[:2])
 
 
 def bench(model: Model, rig: Rig, seconds: float = 2.0) -> dict[str, float]:

@@ -1,24 +1,29 @@
 """Scoring a model under every protocol in one pass."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.frame import Dataset
+from bev.datasets.frame import Dataset, Frame
 from bev.datasets.labels import BOX_CLASSES, PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.opening import refuse_broken_images
 from bev.geometry.grid import Grid
-from bev.metrics.iou import IoU
+from bev.metrics.iou import iou, overlap_counts
 from bev.metrics.planning import PlanScores
 from bev.planning.baselines import blind_scores
 from bev.planning.driven import TIMES, DrivenPaths
 from bev.planning.templates import nearest_templates
 from bev.progress import progress
+from bev.ranks import gather, rank, world_size
 from bev.runtime.model import Model
+from bev.runtime.saved import SavedPredictions
 
 THRESHOLD = 0.5
+Predictor = Model | SavedPredictions
 
 
 class PlannerComparison:
@@ -43,36 +48,69 @@ class PlannerComparison:
         self._frames += 1
 
     def report(self) -> dict[str, Any]:
-        planners = {name: scores.means() for name, scores in self._scores.items()}
-        return {"frames": self._frames, "templates": len(self._templates), "scores": planners}
+        """Over the frames of every process."""
+        shares = [share for share in gather(dict(self._scores)) if share]
+        planners = {name: PlanScores.means(*(share[name] for share in shares)) for name in shares[0]}
+        return {"frames": sum(gather(self._frames)), "templates": len(self._templates), "scores": planners}
 
 
-def evaluate(model: Model, dataset: Dataset, split: str = "") -> dict[str, Any]:
+@dataclass(frozen=True)
+class Evaluation:
+    report: dict[str, Any]
+    indices: Array
+    classes: list[str]
+    counts: Array  # (frames, protocols, classes, bands, 2): see `overlap_counts`
+
+
+def evaluate(model: Predictor, dataset: Dataset, split: str = "") -> dict[str, Any]:
     """`split` defaults to the data's validation split, else to everything."""
+    return evaluation(model, dataset, split).report
+
+
+def evaluation(
+    model: Predictor, dataset: Dataset, split: str = "", change: Callable[[int, Frame], Frame] | None = None
+) -> Evaluation:
+    """`change` alters each frame before the model sees it. Under `torchrun`, each process scores its share."""
     split = split or dataset.default_split("val")
     indices = dataset.select(split)
-    refuse_broken_images(dataset, indices)
+    own = np.array_split(indices, world_size())[rank()]
+    if isinstance(model, Model):
+        refuse_broken_images(dataset, own)
     classes = labelled_classes(dataset, indices, model.classes)
-    overlaps = {name: IoU(classes) for name in PROTOCOLS}
     track = None if model.templates is None else dataset.track()
     driven = DrivenPaths.of(*track, dataset.scenes) if track else None
     plannable = driven.complete if driven else np.zeros(len(dataset), bool)
     planners = None if model.templates is None else PlannerComparison(model.templates, model.grid)
+    band_names, bands = _distance_bands(model.grid)
 
-    for index in progress(indices, "Scoring"):
+    counts = np.zeros((len(own), len(PROTOCOLS), len(classes), len(band_names), 2), np.int64)
+    for place, index in enumerate(progress(own, "Scoring")):
         frame, truth = dataset.frame(index), dataset.truth(index)
         ego_state = driven.ego_states[index] if driven and plannable[index] else None
-        result = model.predict_frame(frame, ego_state)
+        result = model.predict_frame(change(index, frame) if change else frame, ego_state)
         predicted = np.stack([result[name] > THRESHOLD for name in classes])
         labels = {name: draw_labels(frame, truth, classes, model.grid, rule) for name, rule in PROTOCOLS.items()}
-        for name, overlap in overlaps.items():
-            overlap.add(predicted, labels[name])
+        counts[place] = [overlap_counts(predicted, each, bands, len(band_names)) for each in labels.values()]
         if planners and driven and ego_state is not None and result.template_scores is not None:
             layers = dict(zip(classes, labels["exact"], strict=True))
             planners.add({"model": result.template_scores}, ego_state, driven.futures[index], layers)
+    counts = np.concatenate(gather(counts))
 
-    report = {"split": split, "frames": len(indices), "trained_on": model.card.trained_on}
-    report["iou"] = {name: overlap.scores() for name, overlap in overlaps.items()}
+    def by_protocol(chosen: Array) -> dict[str, dict[str, float]]:
+        return {name: iou(classes, chosen[:, place]) for place, name in enumerate(PROTOCOLS)}
+
+    conditions = [dataset.conditions(index) for index in indices]
+    frames_in = {name: np.array([name in each for each in conditions]) for name in ("day", "night", "rain")}
+    report = {"split": split, "frames": len(indices), "trained_on": model.trained_on, "iou": by_protocol(counts)}
+    report["by_distance"] = {name: by_protocol(counts[..., [band], :]) for band, name in enumerate(band_names)}
+    report["by_condition"] = {name: by_protocol(counts[chosen]) for name, chosen in frames_in.items() if chosen.any()}
     if planners and plannable[indices].any():
         report["planning"] = planners.report()
-    return report
+    return Evaluation(report, indices, classes, counts)
+
+
+def _distance_bands(grid: Grid) -> tuple[list[str], Array]:
+    """Five rings around the ego; the last takes in the corners."""
+    width = max(map(abs, (*grid.x, *grid.y))) / 5
+    names = [f"{width * band:g} to {width * (band + 1):g} m" for band in range(4)] + [f"over {width * 4:g} m"]
+    return names, np.minimum(np.linalg.norm(grid.centres(), axis=2) // width, 4).astype(int)

@@ -1,6 +1,5 @@
 """Exporting a model, and checking the export against PyTorch before its file appears."""
 
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from bev.datasets.simulated import observe
 from bev.errors import InputError, concerning
 from bev.export.liftsplat import export_onnx
 from bev.export.liftsplat_ncnn import export_ncnn
-from bev.files import write_bytes
+from bev.files import new_folder, write_bytes
 from bev.geometry.rig import Rig
 from bev.liftsplat.checkpoints import open_network
 from bev.liftsplat.engine import TorchEngine
@@ -62,15 +61,10 @@ def export(
     network = open_network(find_weights(weights))[0]
     network.fold()
     if out.suffix == ".ncnn":
-        if out.exists():
-            raise InputError(f"{out} exists; remove it, or choose another --out")
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".draft", dir=out.parent) as folder:
-            (draft := Path(folder, "export")).mkdir()
+        with new_folder(out) as draft:
             images = view_images(placement.sights, example_images(card.default_rig))
             error = export_ncnn(network, card, placement, images, draft)
-            _require(error, _FLOAT_TOLERANCE, out)
-            draft.rename(out)
+            require_agreement(error, _FLOAT_TOLERANCE, out)
         return Exported(error, None, sum(path.stat().st_size for path in out.iterdir()) / 1e6, None)
 
     rewrite_wide_layers(network, winograd=not int8)
@@ -80,7 +74,7 @@ def export(
     with concerning(out):
         engine = OnnxEngine(content)
     errors = np.concatenate([_errors(model, engine, *example) for example in examples[:2]])
-    _require(errors.mean() if int8 else errors.max(), _INT8_TOLERANCE if int8 else _FLOAT_TOLERANCE, out)
+    require_agreement(errors.mean() if int8 else errors.max(), _INT8_TOLERANCE if int8 else _FLOAT_TOLERANCE, out)
     write_bytes(out, content)
     milliseconds = median_milliseconds(lambda: engine(*examples[0], None), seconds=0.5)
     return Exported(float(errors.max()), float(errors.mean()), len(content) / 1e6, milliseconds)
@@ -105,6 +99,6 @@ def _errors(model: Model, engine: OnnxEngine, images: Array, placement: Placemen
     return np.concatenate([np.abs(ours - theirs).ravel() for ours, theirs in pairs if ours is not None])
 
 
-def _require(error: float, tolerance: float, out: Path) -> None:
+def require_agreement(error: float, tolerance: float, out: Path) -> None:
     if not error <= tolerance:
         raise InputError(f"{out} was not written: it differs from PyTorch by {error:.2g}, and {tolerance:g} is allowed")

@@ -1,7 +1,6 @@
 """Writing simulated drives as a dataset."""
 
 import math
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -14,6 +13,7 @@ from bev.datasets import nuscenes_writer
 from bev.datasets.nuscenes_writer import Records
 from bev.datasets.simulated import KEYFRAME_SECONDS, drive
 from bev.errors import InputError, notice
+from bev.files import new_folder
 from bev.geometry.lenses import PINHOLE
 from bev.geometry.poses import planar_pose, transform_planar
 from bev.geometry.rig import Rig
@@ -31,6 +31,7 @@ class Simulation:
     seed: int = 0
     rig: Rig | None = None
     vary_rig: bool = False  # another random rig in every scene
+    depth: bool = False  # also write depth labels
 
     def scene_name(self, index: int) -> str:
         return f"sim-{self.seed}-{index:04}"
@@ -40,16 +41,13 @@ def simulate(out: Path, job: Simulation) -> None:
     """The last fifth of the scenes is the split `sim_val`; the rest is `sim_train`."""
     if job.scenes < 1 or not 1 <= job.frames <= MAX_FRAMES or job.seed < 0:
         raise InputError(f"give at least one scene, 1 to {MAX_FRAMES} frames a scene, and a seed of 0 or more")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} exists; simulate into a new or empty folder")
     if job.rig and any(camera.lens != PINHOLE for camera in job.rig.values()):
         notice("The nuScenes tables hold no lens distortion: bev reads it from rig.yaml, other tools will not.")
     names = [job.scene_name(index) for index in range(job.scenes)]
     held_out = max(job.scenes // 5, min(job.scenes - 1, 1))
     splits = {"sim_train": names[: job.scenes - held_out], "sim_val": names[job.scenes - held_out :]}
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft", dir=out) as folder:
-        draft, workers = Path(folder), min(cv2.getNumThreads(), job.scenes)
+    with new_folder(out, last=nuscenes_writer.VERSION) as draft:
+        workers = min(cv2.getNumThreads(), job.scenes)
         pool = ProcessPoolExecutor(workers, get_context("spawn"), cv2.setNumThreads, (1,))
         try:
             scenes = pool.map(_write_scene, [draft] * job.scenes, [job] * job.scenes, range(job.scenes))
@@ -59,8 +57,6 @@ def simulate(out: Path, job: Simulation) -> None:
             pool.shutdown(cancel_futures=True)
         if not job.vary_rig:
             (job.rig or ring_rig()).save(draft / "rig.yaml")
-        for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == nuscenes_writer.VERSION):
-            entry.rename(out / entry.name)
 
 
 def _write_scene(root: Path, job: Simulation, index: int) -> Records:
@@ -73,5 +69,7 @@ def _write_scene(root: Path, job: Simulation, index: int) -> Records:
     outlines = [transform_planar(map_from_world, street.outline()) for street in world.plan.streets]
     lines = [(transform_planar(map_from_world, line), is_centre) for line, is_centre in world.plan.lane_lines]
     name = job.scene_name(index)
-    rows = nuscenes_writer.write_scene(root, name, drive(world, rig, job.frames), KEYFRAME_SECONDS, map_from_world)
+    rows = nuscenes_writer.write_scene(
+        root, name, drive(world, rig, job.frames), KEYFRAME_SECONDS, map_from_world, job.depth
+    )
     return {**rows, **nuscenes_writer.map_records(name, outlines, lines)}

@@ -28,6 +28,13 @@ class Trajectory:
     costs: dict[str, float]  # by term, weighted
     clear: bool
 
+    def to_document(self) -> dict[str, Any]:
+        timed = {"trajectory": self.poses[:, :2], "times": self.times, "yaws": self.poses[:, 2], "speeds": self.speeds}
+        return {name: each.round(4).tolist() for name, each in timed.items()} | {
+            "clear": self.clear,
+            "costs": self.costs,
+        }
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from bev.arrays import Array
 from bev.datasets.labels import CLASSES, find_protocol
-from bev.documents import convert, parse_yaml, read_typed
+from bev.documents import convert, parse_yaml, read_yaml
 from bev.errors import InputError, concerning, unknown
 from bev.geometry.grid import Grid
 
@@ -21,6 +21,7 @@ Whole = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 C = TypeVar("C", bound=Struct)
 
 
@@ -41,6 +42,8 @@ class ModelConfig(Struct, frozen=True):
     network: Literal["fast", "lss"] = "fast"
     backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"  # a timm name; for `lss`, efficientnet-b0 to b7
     pretrained: bool = True  # start from the backbone's ImageNet weights
+    start: str = ""  # weights to start from, as --weights does
+    start_backbone: bool = True  # false takes all but the backbone from them
     frozen_stride: Whole = 4  # a pretrained backbone is not trained down to this stride (`fast`); 0 trains it all
     pooling: Literal["sparse", "cumsum"] = "sparse"
     depth: tuple[Positive, Positive] = (4.0, 44.0)  # metres to the first and the last bin
@@ -65,6 +68,11 @@ class DataConfig(Struct, frozen=True):
     train_split: str = ""  # empty: the data's own training split, else everything
     val_split: str = ""  # empty: the data's own validation split; "none": do not score after training
     protocol: str = "exact"
+    cameras: tuple[str, ...] = ()  # to train on; empty for all
+    depth: str = ""  # measured depth: "lidar", or a folder of depth maps
+    balance: Share = 0.0  # 0 draws every frame equally often, and 1 every scene
+    mix: str = ""  # the root of a second dataset, such as a simulated one
+    mix_share: Annotated[float, Meta(gt=0, lt=1)] = 0.25  # of the samples
 
     def __post_init__(self) -> None:
         find_protocol(self.protocol)
@@ -77,6 +85,7 @@ class AugmentConfig(Struct, frozen=True):
     flip: Share = 0.5  # the chance of mirroring an image
     colour: Amount = 0.25  # the spread of brightness, gamma and tint
     drop_cameras: Amount = 0.3  # how many to leave out of a sample, on average
+    extrinsics: Amount = 0.0  # the deviation of each camera's pose about each axis, in degrees
     bev_rotate: Amount = 20.0  # degrees either way
     bev_flip: tuple[Share, Share] = (0.5, 0.5)  # the chances of swapping front with back, and left with right
 
@@ -84,7 +93,7 @@ class AugmentConfig(Struct, frozen=True):
 class LossConfig(Struct, frozen=True):
     positive_weight: Positive = 2.0  # of an object's cells in the cross-entropy
     dice: Amount = 1.0
-    depth: Amount = 0.3  # depth bins against the boxes and the road (`fast`)
+    depth: Amount = 0.3  # depth bins against data.depth, and for `fast` the boxes and the road
     pixels: Amount = 1.0  # classes in the image against the same (`fast`)
     plan: Amount = 0.03  # shooting; 0 leaves out the cost map
 
@@ -92,19 +101,24 @@ class LossConfig(Struct, frozen=True):
 class TrainConfig(Struct, frozen=True):
     steps: Whole = 20_000  # the budget, unless `minutes` is set
     minutes: Amount = 0.0
-    batch_size: Count = 4
+    batch_size: Count = 4  # of a step, over all devices
+    device_batch: Count = 8  # the most samples on a device at once; a larger share is accumulated
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: Positive = 2e-3
-    schedule: Literal["cosine", "constant"] = "cosine"  # cosine warms up, then decays to 0 as the budget ends
+    # Fitted to the budget. Cosine warms up and decays to 0; halving is FlowNet's.
+    schedule: Literal["cosine", "halving", "constant"] = "cosine"
     weight_decay: Amount = 0.02
     clip: Amount = 5.0  # the largest gradient norm; 0 for none
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 where the hardware has it
     device: Literal["auto", "cpu", "cuda"] = "auto"
     workers: Whole | None = None  # loader processes; by default, what the cores allow
+    compile: bool = False  # torch.compile the network, which needs a C++ compiler and takes minutes
+    save_minutes: Amount = 5.0
+    validate_every: Annotated[int, Meta(ge=1)] = 5000  # steps; the best weights so far are kept beside the last
 
 
 class Config(Struct, frozen=True):
-    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    seed: Seed = 0
     classes: tuple[str, ...] = CLASSES
     templates: Count = 1000  # trajectories to shoot
     grid: Grid = Grid()
@@ -125,20 +139,44 @@ def shipped(name: str) -> Path:
     return Path(str(files("bev.configs") / name))
 
 
-def presets() -> list[str]:
-    return sorted(path.stem for path in shipped("fast.yaml").parent.glob("*.yaml"))
+def presets(prefix: str = "") -> list[str]:
+    """Those of another system than lift-splat are stored as PREFIX + NAME."""
+    names = (path.stem.removeprefix(prefix) for path in shipped("fast.yaml").parent.glob(f"{prefix}*.yaml"))
+    return sorted(name for name in names if "-" not in name)
 
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
     """`source` is a preset's name or a YAML file; each override is `section.key=value`."""
-    path = shipped(f"{source}.yaml") if str(source) in presets() else Path(source)
-    if not path.is_file() and not path.suffix:
-        raise unknown("preset", str(source), presets())
-    return override(read_typed(path, Config), overrides)
+    return load_recipe(Config(), source, overrides)
+
+
+def load_recipe(defaults: C, source: str | Path | None, overrides: Sequence[str] = (), prefix: str = "") -> C:
+    """As `load_config`, for any system. A key that `source` leaves out keeps its value in `defaults`."""
+    if source is None:
+        return override(defaults, overrides)
+    path = shipped(f"{prefix}{source}.yaml") if str(source) in presets(prefix) else Path(source)
+    if not path.is_file() and not path.suffix and presets(prefix):
+        raise unknown("preset", str(source), presets(prefix))
+    document = read_yaml(path)
+    with concerning(path):
+        if document is None:
+            raise InputError("the file is empty")
+        config = convert(_merged(_plain(defaults), document), type(defaults))
+    return override(config, overrides)
+
+
+def _plain(config: Struct) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(config))
+
+
+def _merged(defaults: Any, given: Any) -> Any:
+    if not (isinstance(defaults, dict) and isinstance(given, dict)):
+        return given
+    return defaults | {key: _merged(defaults.get(key), value) for key, value in given.items()}
 
 
 def override(config: C, overrides: Sequence[str]) -> C:
-    document = msgspec.json.decode(msgspec.json.encode(config))
+    document = _plain(config)
     entries = dict(_entries(document))
     for text in overrides:
         key, separator, value = (part.strip() for part in text.partition("="))

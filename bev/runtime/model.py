@@ -30,6 +30,10 @@ class Model:
         return self.card.classes
 
     @property
+    def trained_on(self) -> str:
+        return self.card.trained_on
+
+    @property
     def grid(self) -> Grid:
         return self.card.config.grid
 
@@ -89,7 +93,7 @@ class Model:
 
 
 def find_weights(weights: str | Path) -> Path:
-    path = shipped("sim.safetensors") if weights == "sim" else Path(weights)
+    path = shipped(f"{weights}.safetensors") if weights in ("sim", "stereo", "flow") else Path(weights)
     path = path / "model.safetensors" if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"{path}: no such weights; give a .safetensors, an .onnx, an original checkpoint or `sim`")

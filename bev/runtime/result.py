@@ -1,9 +1,10 @@
 """A predicted map, and its file."""
 
-import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from tokenize import TokenError
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -11,6 +12,19 @@ from bev.arrays import Array
 from bev.errors import InputError, concerning, unknown
 from bev.files import write_arrays
 from bev.geometry.grid import Grid
+
+DAMAGED_ARCHIVE = (
+    KeyError,
+    ValueError,
+    TypeError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    BadZipFile,
+    zlib.error,
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +61,7 @@ class Result:
                     cost, bounds = stored.get("cost"), stored.get("grid", np.zeros(0)).tolist()
             except FileNotFoundError:
                 raise InputError("no such file") from None
-            except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+            except DAMAGED_ARCHIVE:
                 raise InputError("not a map file: expected a whole .npz with `classes` and `probs`") from None
             if len(bounds) not in (0, 5):
                 raise InputError("`grid` must be [x low, x high, y low, y high, cell]")

@@ -1,6 +1,7 @@
-"""Two cameras side by side: calibration, rectification and ranging."""
+"""Two cameras side by side: calibration, rectification, disparity and ranging."""
 
+from bev.stereo.disparity import Disparity, StereoModel
 from bev.stereo.pair import StereoPair
 from bev.stereo.ranging import Target, find_targets
 
-__all__ = ["StereoPair", "Target", "find_targets"]
+__all__ = ["Disparity", "StereoModel", "StereoPair", "Target", "find_targets"]

@@ -11,7 +11,8 @@ from bev.errors import InputError, concerning, notice
 from bev.geometry.calibration import assemble_rig
 from bev.geometry.calibration_formats import EGO, read_calibration
 from bev.geometry.camera import Camera, Size, intrinsic_matrix
-from bev.geometry.poses import BODY_FROM_OPTICAL, make_pose
+from bev.geometry.lenses import PINHOLE
+from bev.geometry.poses import BODY_FROM_OPTICAL, invert, make_pose
 from bev.geometry.rig import Rig
 from bev.geometry.views import Resampler
 
@@ -59,12 +60,38 @@ class StereoPair:
             rig.subset(names)
             return cls(rig[names[0]], rig[names[1]])
 
+    def mounted(self, ego_from_left: Array) -> "StereoPair":
+        move = ego_from_left @ invert(self.cameras[0].ego_from_camera)
+        return StereoPair(self.cameras[0].moved(move), self.cameras[1].moved(move))
+
+    @cached_property
+    def aligned(self) -> tuple[Camera, Camera]:
+        """The cameras of dense matching: the raw ones if their rows line up already, else the rectified ones."""
+        left, right = self.cameras
+        differences = np.abs(left.intrinsics - right.intrinsics).ravel()[[0, 1, 4, 5]]
+        is_plain = left.lens == right.lens == PINHOLE and left.size == right.size and differences.max() < 0.05
+        # KITTI's rectified cameras are millimetres off one line.
+        is_abreast = (right.position - left.position) @ left.rotation[:, 0] > 0.9999 * self.baseline
+        is_parallel = np.abs(left.rotation - right.rotation).max() < 1e-5
+        return self.cameras if is_plain and is_abreast and is_parallel else self.rectified
+
     @cached_property
     def _resamplers(self) -> list[Resampler]:
-        return [Resampler(*cameras, shrink=1) for cameras in zip(self.cameras, self.rectified, strict=True)]
+        return [Resampler(*cameras, shrink=1) for cameras in zip(self.cameras, self.aligned, strict=True)]
 
-    def rectify(self, left: Array, right: Array) -> tuple[Array, Array]:
+    @cached_property
+    def seen(self) -> Array:
+        """Which pixels of the aligned left image come from the raw one."""
+        return self._resamplers[0](np.full(self.cameras[0].size[::-1], 255, np.uint8)) > 127
+
+    def align(self, left: Array, right: Array) -> tuple[Array, Array]:
+        """Raw images -> those of the `aligned` cameras."""
         return self._resamplers[0](left), self._resamplers[1](right)
+
+    def depth(self, disparity: Array) -> Array:
+        """Of a disparity between the aligned images, whose principal points may differ."""
+        left, right = (camera.intrinsics for camera in self.aligned)
+        return float(self.baseline * left[0, 0]) / np.maximum(disparity + float(right[0, 2] - left[0, 2]), 1e-3)
 
     def rectify_pixels(self, side: int, pixels: Array) -> Array:
         """Of the left (0) or the right (1) image."""

@@ -1,6 +1,6 @@
 """The 3D position of circle targets that both cameras see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -9,6 +9,7 @@ from bev.arrays import Array
 from bev.datasets.images import ImageSource, read_image
 from bev.errors import concerning
 from bev.stereo.circles import Circles, find_circles
+from bev.stereo.disparity import StereoModel
 from bev.stereo.ellipses import Ellipse
 from bev.stereo.pair import StereoPair
 
@@ -35,14 +36,18 @@ class _Seen:
     variances: Array  # of a centre's coordinates
 
 
-def find_targets(left: ImageSource, right: ImageSource, pair: StereoPair, plain: bool = False) -> list[Target]:
-    """From raw images, best first. `plain` also takes single circles."""
+def find_targets(
+    left: ImageSource, right: ImageSource, pair: StereoPair, plain: bool = False, network: StereoModel | None = None
+) -> list[Target]:
+    """From raw images, best first. `plain` also takes single circles. `network` ranges by its disparity instead."""
     sides = []
     for side, (source, camera) in enumerate(zip((left, right), pair.cameras, strict=True)):
         with concerning(("left", "right")[side] + " camera"):
             grey = cv2.cvtColor(read_image(source, camera.size), cv2.COLOR_RGB2GRAY)
         sides.append(_rectified(find_circles(grey, plain), pair, side))
     targets = [_measure(first, second, pair) for first, second in _match(sides[0], sides[1], pair.rectified[0].focal)]
+    if network and targets:
+        targets = _by_network(targets, left, right, pair, network)
     return sorted(targets, key=lambda target: (-round(target.score, 2), target.sigma / target.distance))
 
 
@@ -133,3 +138,20 @@ def _measure(left: _Seen, right: _Seen, pair: StereoPair) -> Target:
     distance = float(np.hypot(*point[1:]))
     sigma = distance * (2 * variance + _CALIBRATION_NOISE**2) ** 0.5 / disparity
     return Target((x, y, z), distance, sigma, min(left.circles.score, right.circles.score), left.circles, right.circles)
+
+
+def _by_network(
+    targets: list[Target], left: ImageSource, right: ImageSource, pair: StereoPair, network: StereoModel
+) -> list[Target]:
+    """Slide each target along its ray to the depth of the dense disparity at its centre."""
+    camera, offsets = pair.aligned[0], np.array([target.xyz for target in targets]) @ pair.cameras[0].rotation.T
+    depths, focal_baseline = offsets @ camera.rotation[:, 2], camera.focal * pair.baseline
+    found = network.predict(left, right, pair, round(focal_baseline / depths.min()) + 16)
+    moved = []
+    for target, centre, depth in zip(targets, camera.project_rays(offsets)[0].tolist(), depths.tolist(), strict=True):
+        disparity, sigma = (cv2.getRectSubPix(each, (1, 1), centre)[0] for each in (found.pixels, found.sigma))
+        if np.isfinite(stretch := float(pair.depth(disparity)[0]) / depth):
+            (x, y, z), distance = (value * stretch for value in target.xyz), target.distance * stretch
+            deviation = 2**0.5 * float(sigma[0]) * distance * depth * stretch / focal_baseline
+            moved.append(replace(target, xyz=(x, y, z), distance=distance, sigma=deviation))
+    return moved

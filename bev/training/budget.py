@@ -3,29 +3,39 @@
 import math
 import time
 
+from bev.ranks import gather
 from bev.runtime.config import TrainConfig
 
 _WARM_UP = 0.04  # of the budget
 
 
 class Budget:
-    def __init__(self, config: TrainConfig) -> None:
-        self._config = config
-        self._start: float | None = None
+    def __init__(self, config: TrainConfig, step: int = 0, seconds: float = 0.0) -> None:
+        self._config, self.step, self.seconds = config, step, seconds
+        self._start = 0.0
+
+    def start(self) -> None:
+        self._start = time.monotonic() - self.seconds
+
+    def count_step(self) -> None:
+        self.step, self.seconds = self.step + 1, time.monotonic() - self._start
+        if self._config.minutes:
+            self.seconds = gather(self.seconds)[0]  # all processes go by one clock
 
     @property
-    def seconds(self) -> float:
-        """Since the first step."""
-        self._start = self._start or time.monotonic()
-        return time.monotonic() - self._start
-
-    def spent(self, step: int) -> float:
+    def spent(self) -> float:
         """0 at the start and 1 at the end."""
         config = self._config
-        return min(self.seconds / (60 * config.minutes) if config.minutes else step / max(config.steps, 1), 1.0)
+        used, whole = (self.seconds, 60 * config.minutes) if config.minutes else (self.step, config.steps)
+        return min(used / whole, 1.0) if whole else 1.0
 
-    def learning_rate(self, step: int) -> float:
-        if self._config.schedule == "constant":
-            return self._config.learning_rate
-        spent = self.spent(step)
-        return self._config.learning_rate * min(0.05 + spent / _WARM_UP, (1 + math.cos(math.pi * spent)) / 2)
+    @property
+    def learning_rate(self) -> float:
+        spent = self.spent
+        shares = {
+            "constant": 1.0,
+            "cosine": min(0.05 + spent / _WARM_UP, (1 + math.cos(math.pi * spent)) / 2),
+            # FlowNet's 600k steps: from a hundredth over the first 10k, and halved at 300k, 400k and 500k.
+            "halving": min(0.01 + 0.99 * 60 * spent, 0.5 ** max(min(int(6 * spent), 5) - 2, 0)),
+        }
+        return self._config.learning_rate * shares[self._config.schedule]

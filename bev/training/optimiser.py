@@ -14,7 +14,7 @@ _MOMENTUM = 0.9
 class Optimiser(torch.optim.AdamW):
     """Muon (Jordan et al., 2024) learns more from each sample. PyTorch's own takes no convolutions."""
 
-    def __init__(self, module: nn.Module, config: TrainConfig) -> None:
+    def __init__(self, module: nn.Module, config: TrainConfig, in_bfloat16: bool = False) -> None:
         groups: list[dict[str, Any]] = [
             {"params": [], "weight_decay": config.weight_decay * (kind < 2)} for kind in range(3)
         ]
@@ -22,7 +22,8 @@ class Optimiser(torch.optim.AdamW):
             mixes_channels = parameter.ndim >= 4 and min(parameter.shape[:2]) >= 16
             kind = 0 if mixes_channels and config.optimiser == "muon" else 1 if parameter.ndim > 1 else 2
             groups[kind]["params"] += [parameter] * parameter.requires_grad
-        super().__init__(groups, config.learning_rate, foreach=True)
+        super().__init__(groups, config.learning_rate, fused=True)
+        self._precision = torch.bfloat16 if in_bfloat16 else torch.float32
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -30,12 +31,14 @@ class Optimiser(torch.optim.AdamW):
         with torch.no_grad():
             for kernel in group["params"]:
                 if kernel.grad is not None:
-                    momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+                    # Loading AdamW's state looks for a step.
+                    self.state[kernel] = self.state[kernel] or {"momentum": torch.zeros_like(kernel), "step": 0}
+                    momentum = self.state[kernel]["momentum"]
                     ahead = kernel.grad.lerp(momentum.lerp_(kernel.grad, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
                     # Scaled to the size of a typical AdamW step, so that both share one learning rate.
                     rate = group["lr"] * 0.2 * max(ahead.shape) ** 0.5
                     kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                    kernel.sub_(orthogonalised(ahead).reshape(kernel.shape), alpha=rate)
+                    kernel.sub_(orthogonalised(ahead.to(self._precision)).reshape(kernel.shape), alpha=rate)
                     kernel.grad = None  # AdamW passes over it
         super().step()
         return loss

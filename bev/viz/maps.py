@@ -17,6 +17,7 @@ COLOURS: dict[str, Colour] = {
     "vehicle": (255, 140, 50),
     "car": (70, 170, 255),
     "pedestrian": (255, 70, 150),
+    "obstacle": (255, 140, 50),
 }
 EGO_COLOUR = (90, 220, 120)
 _EGO_OUTLINE = np.array([[-0.9, -0.925], [2.6, -0.925], [3.3, 0], [2.6, 0.925], [-0.9, 0.925]])
@@ -34,7 +35,9 @@ def as_picture(layer: Array) -> Array:
 
 def draw_map(layers: Mapping[str, Array], grid: Grid, height: int = 600) -> Array:
     """Class probabilities in colour, with the ego vehicle, a legend and a scale."""
-    names = [name for name in COLOURS if name in layers] + [name for name in layers if name not in COLOURS]
+    names = [name for name in COLOURS if name in layers] + [
+        name for name in layers if name not in (*COLOURS, "unknown")
+    ]
     canvas = np.full((3, *grid.shape), np.array(BACKGROUND, np.float32)[:, None, None])
     for name in names:
         canvas += (np.array(colour_of(name), np.float32)[:, None, None] - canvas) * layers[name]

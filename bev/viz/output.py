@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
+from PIL import Image
 
 from bev.arrays import Array
 from bev.errors import InputError
@@ -14,8 +15,12 @@ from bev.files import atomic, write_bytes
 def write_picture(path: Path, rgb: Array) -> None:
     if not cv2.haveImageWriter(path.name):
         raise InputError(f"{path}: name a picture .png or .jpg")
-    options = [cv2.IMWRITE_JPEG_QUALITY, 90] if path.suffix == ".jpg" else []
-    write_bytes(path, cv2.imencode(path.suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].tobytes())
+    write_bytes(path, encode_picture(rgb, path.suffix))
+
+
+def encode_picture(rgb: Array, suffix: str) -> bytes:
+    options = [cv2.IMWRITE_JPEG_QUALITY, 90] if suffix in (".jpg", ".jpeg") else []
+    return cv2.imencode(suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
 @contextmanager
@@ -40,8 +45,6 @@ def video_writer(path: Path, rate: float) -> Iterator[Callable[[Array], None]]:
 
 def write_animation(path: Path, pictures: Sequence[Array], rate: float) -> None:
     """A looping GIF or WebP, by the file's suffix."""
-    from PIL import Image  # a board that only predicts does without Pillow
-
     frames = [Image.fromarray(picture) for picture in pictures]
     if path.suffix == ".gif":
         frames = [frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames]

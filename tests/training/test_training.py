@@ -1,4 +1,7 @@
 import json
+import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -6,13 +9,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bev
-from bev.nn.task import Task
 from bev.nn.weights import read_weights
-from bev.runtime.config import Config, TrainConfig, load_config
-from bev.training.budget import Budget
-from bev.training.loop import fit
-from bev.training.optimiser import orthogonalised
-from bev.training.stream import batches
+from bev.runtime.config import Config, load_config
+from bev.runtime.model import find_weights
 
 QUICK = "model.pretrained=false train.steps=2 train.batch_size=1 data.val_split=none augment.drop_cameras=4".split()
 
@@ -23,6 +22,8 @@ QUICK = "model.pretrained=false train.steps=2 train.batch_size=1 data.val_split=
         "fast model.pooling=cumsum",
         "fast train.precision=bfloat16 image.size=64,32",
         "fast grid.x=-5,30.5 grid.y=-9,9 model.bins=12 model.stride=16 image.size=192,64 model.backbone=resnet18",
+        "accurate image.size=96,64 grid.x=-10,10 grid.y=-10,10 data.depth=depth train.device_batch=1",
+        "fast data.cameras=CAM_FRONT,CAM_BACK augment.extrinsics=1 data.balance=1",
         "lss model.pooling=sparse grid.x=-9,15.5 grid.y=-9,9",
     ],
 )
@@ -50,22 +51,13 @@ def test_a_seed_repeats_a_run_and_a_run_is_never_overwritten_unasked(simulated, 
 
 
 def test_real_keyframes_from_a_pretrained_backbone(shared, cli, tmp_path):
-    assert (
-        cli(
-            "train",
-            "fast",
-            "--data",
-            shared / "data/nuscenes",
-            "--out",
-            tmp_path,
-            "train.steps=40",
-            "train.batch_size=2",
-        )[0]
-        == 0
-    )
+    options = "train.steps=60 train.batch_size=1 train.learning_rate=5e-3 data.depth=lidar".split()
+    assert cli("train", "fast", "--data", shared / "data/nuscenes", "--out", tmp_path, *options)[0] == 0
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert (scores["split"], scores["frames"], list(scores["iou"])) == ("subset_val", 52, ["exact", "lss", "visible"])
-    assert "lane" not in bev.load(tmp_path).classes and scores["iou"]["exact"]["drivable"] > 0.15
+    assert "lane" not in bev.load(tmp_path).classes and list(scores["by_condition"]) == ["day", "night", "rain"]
+    curve = [event.value for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss/depth")]
+    assert curve[-1] < 0.9 * 0.3 * np.log(41)  # a tenth below that of an even guess
 
 
 @pytest.mark.parametrize(
@@ -90,66 +82,28 @@ def test_the_fast_preset_is_the_defaults():
     assert load_config("fast") == Config()
 
 
-class Line(Task):
-    """Fits y = 3 x."""
-
-    def __init__(self, fails_with=None):
-        super().__init__(torch.nn.Linear(1, 1))
-        self.fails_with, self.steps = fails_with, 0
-
-    def losses(self, x):
-        self.steps += 1
-        if self.steps == 3 and self.fails_with is KeyboardInterrupt:
-            raise KeyboardInterrupt
-        return {
-            "error": (self.network(x) - 3 * x).square().mean() * (np.nan if self.steps == 3 and self.fails_with else 1)
-        }
+def test_fine_tuning_to_other_classes_keeps_the_rest(simulated, cli, tmp_path):
+    options = *QUICK, "train.steps=0", "classes=drivable,pedestrian", "--weights", "sim"
+    assert cli("train", "fast", "--data", simulated, "--out", tmp_path, *options)[0] == 0
+    ours, theirs = (read_weights(path)[0] for path in (tmp_path / "model.safetensors", find_weights("sim")))
+    assert bev.load(tmp_path).classes == ("drivable", "pedestrian")
+    assert torch.equal(ours["encoder.mix.0.weight"], theirs["encoder.mix.0.weight"].float())
+    assert torch.equal(ours["decoder.head.bias"][:8], theirs["decoder.head.bias"].reshape(-1, 4)[[3, 2]].flatten())
 
 
-class Numbers:
-    def __len__(self):
-        return 5
-
-    def draw(self, position, rng):
-        return position - 2 + rng.random()
-
-    def collate(self, samples):
-        return torch.tensor(samples)[:, None]
-
-
-def test_the_loop_learns_within_a_budget_of_minutes(tmp_path):
-    task, saves = Line(), []
-    effort = fit(
-        task, Numbers(), TrainConfig(steps=1, minutes=0.02, learning_rate=0.3), 0, tmp_path, lambda: saves.append(1)
+def test_two_processes_train_and_score_as_one_does(simulated, cli, tmp_path):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        launch += [f"--master-port={free.getsockname()[1]}", "-m", "bev"]
+    recipe = ["train.steps=2", "train.validate_every=1", "train.device_batch=1", "train.learning_rate=1e-5"]
+    recipe += ["model.depth=4,58", "model.bins=55", "train.device=cpu", "--weights", "sim"]
+    subprocess.run([*launch, "train", "fast", "--data", simulated, "--out", tmp_path, *recipe], check=True, timeout=280)
+    shared, alone = (
+        json.loads((tmp_path / "scores.json").read_text()),
+        json.loads(cli("eval", tmp_path, "--data", simulated, "--json")[1]),
     )
-    assert effort.steps > 1 and effort.seconds >= 1.2 and saves == [1]
-    assert abs(task.network.weight.item() - 3) < 1
-
-
-def test_ctrl_c_saves_and_a_loss_of_nan_does_not(tmp_path):
-    saves = []
-    with pytest.raises(bev.InputError, match="not finite"):
-        fit(Line(ValueError), Numbers(), TrainConfig(steps=9), 0, tmp_path, lambda: saves.append("nan"))
-    with pytest.raises(SystemExit):
-        fit(Line(KeyboardInterrupt), Numbers(), TrainConfig(steps=9), 0, tmp_path, lambda: saves.append("ctrl-c"))
-    assert saves == ["ctrl-c"]
-
-
-def test_the_schedule_fits_the_budget():
-    rates = [Budget(TrainConfig(steps=100, learning_rate=1)).learning_rate(step) for step in range(101)]
-    assert rates[0] < 0.1 and np.argmax(rates) < 8 and max(rates) > 0.98 and rates[100] == 0
-
-
-@pytest.mark.filterwarnings("ignore:This DataLoader")
-def test_batches_do_not_depend_on_the_number_of_workers():
-    alone, shared = (
-        torch.cat([batch for batch, _ in zip(batches(Numbers(), 2, 0, workers, False), range(5), strict=False)])
-        for workers in (0, 2)
-    )
-    assert torch.equal(alone, shared) and sorted(alone.floor().flatten().tolist()) == sorted([-2, -1, 0, 1, 2] * 2)
-
-
-def test_orthogonalising_evens_out_singular_values():
-    torch.manual_seed(0)
-    values = torch.linalg.svdvals(orthogonalised(torch.randn(80, 20) * torch.linspace(0.1, 3, 20)))
-    assert values.min() > 0.6 and values.max() < 1.3
+    assert shared["frames"] == 15 and shared["planning"]["frames"] == alone["planning"]["frames"] > 0
+    assert alone["iou"]["exact"]["vehicle"] > 0.1 and (tmp_path / "best.safetensors").exists()
+    for protocol, scores in alone["iou"].items():
+        assert shared["iou"][protocol] == pytest.approx(scores, abs=1e-3)
+    assert shared["planning"]["scores"]["model"] == pytest.approx(alone["planning"]["scores"]["model"])

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from bev.cli.shared import Data, Minutes, Overrides, with_minutes
+
+
+def command(
+    data: Data,
+    out: Annotated[Path, Option(help="A new folder, to give `bev train` as data.depth=FOLDER.")],
+    overrides: Overrides = None,
+    stereo: Annotated[tuple[str, str] | None, Option(help="A left and a right camera; else video is used.")] = None,
+    split: Annotated[str, Option(help="By default the training split, else everything.")] = "",
+    minutes: Minutes = None,
+) -> None:
+    """Write depth labels without lidar: from a stereo pair, or from video and the ego's motion."""
+    from bev.datasets.opening import open_dataset
+    from bev.pipelines.depth_labels import stereo_depth_labels, video_depth_labels
+    from bev.runtime.video_config import video_config
+
+    dataset = open_dataset(data)
+    indices = dataset.select(split or dataset.default_split("train"))
+    if stereo:
+        stereo_depth_labels(dataset, indices, *stereo, out)
+    else:
+        video_depth_labels(dataset, indices, video_config(with_minutes(overrides, minutes)), out)
+    print(f"Wrote depth for {len(indices)} frames to {out}")

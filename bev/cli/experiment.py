@@ -1,0 +1,48 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bev.cli.shared import AsJson, Overwrite, Weights, print_json, print_table
+
+
+def command(
+    name: Annotated[str, Argument(help="`drop`, `noise`, `added` or `transfer`.")],
+    weights: Weights,
+    data: Annotated[list[Path], Option(help="A labelled dataset; for `transfer`, repeat it.")],
+    out: Annotated[Path, Option(help="The folder for NAME.png and NAME.json.")],
+    split: Annotated[str, Option(help="By default the validation split, else everything.")] = "",
+    protocol: str = "exact",
+    as_json: AsJson = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """IoU with each camera dropped, under extrinsic noise, with unseen cameras added, or on other datasets."""
+    from bev.datasets.labels import find_protocol
+    from bev.datasets.opening import open_dataset
+    from bev.errors import unknown
+    from bev.files import refuse_to_replace, write_bytes
+    from bev.pipelines.experiments import EXPERIMENTS, run_experiment
+    from bev.runtime.model import load
+    from bev.viz.output import write_picture
+    from bev.viz.plots import draw_bars
+
+    if name not in EXPERIMENTS:
+        raise unknown("experiment", name, EXPERIMENTS)
+    find_protocol(protocol)
+    refuse_to_replace(out, [f"{name}.json"], overwrite)
+    # Noise is meant to look like a mistyped rig.
+    scores = run_experiment(
+        name, load(weights, trust_rig=name == "noise"), [open_dataset(root) for root in data], split
+    )
+    chosen = {case: by_protocol[protocol] for case, by_protocol in scores.items()}
+    write_picture(out / f"{name}.png", draw_bars(chosen, f"IoU ({protocol})"))
+    write_bytes(out / f"{name}.json", json.dumps({"iou": scores}, indent=1).encode())
+    if as_json:
+        print_json({"iou": scores})
+    else:
+        classes = dict.fromkeys(key for each in chosen.values() for key in each)
+        print_table(
+            f"IoU, {protocol}",
+            {key: {case: each[key] for case, each in chosen.items() if key in each} for key in classes},
+        )

@@ -1,0 +1,49 @@
+"""`generate` and `train`, which stereo and flow share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from bev.cli.shared import Minutes, Overrides, Overwrite, Resume, RunFolder, parse_size, print_effort, with_minutes
+
+
+def add_commands(app: Typer, kind: str) -> None:
+    @app.command()
+    def generate(
+        out: Annotated[Path, Argument(help="A new folder.")],
+        pairs: Annotated[int, Option(help="How many.")] = 1000,
+        size: Annotated[str, Option(help="WIDTHxHEIGHT.")] = "448x256",
+        pictures: Annotated[Path | None, Option(help="A folder of your own images to cut shapes from.")] = None,
+        towns: Annotated[bool, Option("--towns", help="The simulator's streets, in place of cut-out shapes.")] = False,
+        seed: int = 0,
+    ) -> None:
+        """Generate pairs with exact truth, to train on."""
+        from bev.pipelines.generate_pairs import generate_pairs
+
+        generate_pairs(out, kind == "stereo", pairs, parse_size(size), seed, towns, pictures)
+        print(f"Wrote {pairs} pairs to {out}")
+
+    @app.command()
+    def train(
+        data: Annotated[list[Path], Option(help="A folder of pairs with truth; repeat it to mix sets equally.")],
+        out: RunFolder,
+        overrides: Overrides = None,
+        config: Annotated[str | None, Option(help="A YAML file; for flow, also `paper` or `finetune`.")] = None,
+        minutes: Minutes = None,
+        weights: Annotated[str | None, Option(help=f"Weights to fine-tune, such as the shipped `{kind}`.")] = None,
+        overwrite: Overwrite = False,
+        resume: Resume = False,
+    ) -> None:
+        """Train or fine-tune the network."""
+        from bev.pipelines.train_pairs import train_flow, train_stereo
+        from bev.runtime.config import load_recipe
+        from bev.runtime.pair_config import FlowConfig, StereoConfig
+        from bev.training.run import Run
+
+        run, settings = Run(out, overwrite, resume), (config, with_minutes(overrides, minutes), f"{kind}-")
+        if kind == "stereo":
+            effort = train_stereo(load_recipe(StereoConfig(), *settings), data, run, weights)
+        else:
+            effort = train_flow(load_recipe(FlowConfig(), *settings), data, run, weights)
+        print_effort(run.weights, effort)

@@ -1,0 +1,84 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from bev.cli.shared import AsJson, Overrides, Overwrite, RigFile, RunFolder, load_rig, print_json, with_minutes
+from bev.errors import InputError
+
+app = Typer(
+    help="Depth, motion and intrinsics from the video of an unknown camera.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def fit(
+    source: Annotated[Path, Argument(help="A video, a folder of frames, or a dataset with --scene and --camera.")],
+    out: RunFolder,
+    overrides: Overrides = None,
+    minutes: Annotated[float | None, Option(help="For the whole job; 10 by default.")] = None,
+    height: Annotated[float | None, Option(help="Metres above flat ground, which gives the scale.")] = None,
+    speed: Annotated[float | None, Option(help="The mean speed in m/s, which gives the scale.")] = None,
+    masks: Annotated[str, Option(help="What may move: a folder of masks, or `detect`.")] = "",
+    fps: Annotated[float | None, Option(min=0.001, max=10_000, help="The frame rate of a folder.")] = None,
+    every: Annotated[int, Option(min=1, help="Take one frame in this many.")] = 1,
+    rig: RigFile = None,
+    camera: Annotated[str, Option(help="The camera's name in --rig, whose intrinsics are kept, or in a dataset.")] = "",
+    scene: Annotated[str, Option(help="The scene of a dataset.")] = "",
+    as_json: AsJson = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the camera's intrinsics and path, and train a depth network on its frames."""
+    from bev.datasets.clips import open_clip
+    from bev.runtime.video_config import video_config
+
+    config, cameras = video_config(with_minutes(overrides, minutes)), load_rig(rig)
+    if cameras and not camera and len(cameras) > 1:
+        raise InputError(f"{rig} has several cameras; give --camera, from {', '.join(cameras)}")
+    given = next(iter((cameras.subset([camera]) if camera else cameras).values())) if cameras else None
+    whole = open_clip(source, fps, scene, camera if scene or not cameras else "")
+
+    from bev.pipelines.video_fit import Known, fit_video
+    from bev.training.run import Run
+    from bev.videodepth.masks import find_masks
+
+    run, masker = Run(out, overwrite), find_masks(masks, whole)
+    thinned = masker and (lambda number, image: masker(number * every, image))
+    report = fit_video(whole.every(every), run, config, Known(given, height, speed), thinned)
+    if as_json:
+        print_json(report)
+        return
+    if report["intrinsics"] == "undetermined":
+        print(f"The intrinsics are undetermined: the camera turns by {report['turn_degrees']:.1f} degrees, and the fit")
+        print("does not pin them down. Film wider turns, before a still scene.")
+    else:
+        print(", ".join(f"{name} {report[name]:.5g}" for name in ("fx", "fy", "cx", "cy", "k1", "k2")), end="")
+        print(f"; the focal length to about {report['focal_deviation']:.1%}" if report["focal_deviation"] else "")
+    is_scaled = report["scale"] != "none"
+    print(f"Depth is in {report['scale']}" if is_scaled else "Depth has no scale; --height or --speed gives metres")
+    print(f"Wrote {out}")
+
+
+@app.command()
+def depth(
+    weights: Annotated[str, Argument(help="The model.safetensors of `bev video fit`.")],
+    source: Annotated[Path, Argument(help="An image, a folder or a video.")],
+    out: Annotated[Path, Option(help="The folder for depth/FRAME.png and the preview.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Predict depth from single images."""
+    from bev.datasets.clips import Clip, open_clip
+    from bev.datasets.pairs import is_sequence
+    from bev.files import refuse_to_replace
+    from bev.pipelines.video_fit import write_depths
+    from bev.videodepth.model import DepthModel
+
+    refuse_to_replace(out, ["depth/*.png"], overwrite)
+    clip, model = (
+        open_clip(source) if is_sequence(source) else Clip([source.stem], [source], None),
+        DepthModel.load(weights),
+    )
+    write_depths(model, clip, out)
+    print(f"Wrote {out}; depth {'is in metres' if model.footing.metres else 'has no scale'}")

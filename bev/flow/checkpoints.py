@@ -1,0 +1,43 @@
+"""Opening our FlowNet weights, and checkpoints of ClementPinard/FlowNetPytorch."""
+
+from pathlib import Path
+
+from bev.documents import convert
+from bev.errors import InputError
+from bev.flow.network import FlowNet
+from bev.nn.weights import read_foreign, read_weights, restore
+from bev.runtime.card import stamp, unstamp
+from bev.runtime.pair_config import FlowConfig, FlowNetConfig
+
+_OUR_NAMES = {
+    "conv1": "quarter.0",
+    "conv2": "quarter.1",
+    "conv3": "eighth",
+    "conv_redir": "redirect",
+    "conv3_1": "contract.0",
+    "predict_flow2": "head",
+    **{f"conv{level}": f"contract.{level - 3}.0" for level in (4, 5, 6)},
+    **{f"conv{level}_1": f"contract.{level - 3}.1" for level in (4, 5, 6)},
+    **{f"predict_flow{6 - index}": f"expand.{index}.predict" for index in range(4)},
+    **{f"deconv{5 - index}": f"expand.{index}.features" for index in range(4)},
+    **{f"upsampled_flow{6 - index}_to_{5 - index}": f"expand.{index}.carry" for index in range(4)},
+}
+
+
+def open_flownet(path: Path) -> tuple[FlowNet, dict[str, str]]:
+    if path.suffix.lower() == ".safetensors":
+        tensors, metadata = read_weights(path)
+        config = convert(unstamp(metadata, "flow", "config")[0], FlowConfig)
+    else:
+        stored, beside = read_foreign(path)
+        if any(name.partition(".")[0] not in _OUR_NAMES for name in stored):
+            raise InputError("a PyTorch checkpoint, but not one of FlowNetPytorch")
+        model = {"network": "C" if "conv_redir.0.weight" in stored else "S", "unit": beside.get("div_flow", 20)}
+        model |= {"width": 1, "batch_norm": "conv1.1.weight" in stored, "reach": 20, "stride": 2}
+        config = FlowConfig(model=convert({**model, "cosine": False, "pyramid": False}, FlowNetConfig))
+        tensors, metadata = {}, stamp("flow", "a checkpoint of FlowNetPytorch", config=config)
+        for name, tensor in stored.items():
+            layer, _, rest = name.partition(".")
+            tensors[f"{_OUR_NAMES[layer]}.{rest.removeprefix('0.') if layer.startswith('deconv') else rest}"] = tensor
+    restore(network := FlowNet(config.model), tensors)
+    return network.eval(), metadata

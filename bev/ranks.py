@@ -1,0 +1,31 @@
+"""The processes that `torchrun` started. Without it there is one, and PyTorch is not imported."""
+
+import os
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_WORLD_SIZE" in os.environ else 1
+
+
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0)) if world_size() > 1 else 0
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in every process. None goes on until all have arrived."""
+    if world_size() == 1:
+        return [value]
+    from torch import distributed
+
+    if not distributed.is_initialized():
+        distributed.init_process_group("gloo")
+    values: list[Any] = [None] * world_size()
+    distributed.all_gather_object(values, value)
+    return values

@@ -1,0 +1,1 @@
+"""Depth, motion and intrinsics from the video of an unknown camera."""

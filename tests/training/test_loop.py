@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+import torch
+
+import bev
+from bev.nn.task import Task
+from bev.nn.weights import read_weights
+from bev.runtime.config import Config, TrainConfig
+from bev.training import run as runs
+from bev.training.budget import Budget
+from bev.training.loop import fit
+from bev.training.optimiser import orthogonalised
+from bev.training.run import Run
+from bev.training.stream import Share, batches
+
+
+class Line(Task):
+    """Fits y = 3 x, through a convolution that Muon steps."""
+
+    def __init__(self, fault=None, at=3):
+        torch.manual_seed(0)
+        super().__init__(torch.nn.Sequential(torch.nn.Conv2d(1, 16, 1), torch.nn.Conv2d(16, 16, 1)))
+        self.fault, self.at, self.calls = fault, at, 0
+
+    def losses(self, x):
+        self.calls += 1
+        faulty = self.fault is not None and self.calls == self.at
+        if faulty and self.fault is not np.nan:
+            raise self.fault
+        return {
+            "error": (self.network(x[..., None, None]).mean(dim=(1, 2, 3)) - 3 * x[:, 0]).square().mean()
+            * (np.nan if faulty else 1)
+        }
+
+
+class Numbers:
+    def __len__(self):
+        return 5
+
+    def draw(self, position, rng):
+        return position - 2 + rng.random()
+
+    def collate(self, samples):
+        return torch.tensor(samples)[:, None]
+
+
+class Killed(BaseException):
+    """Nothing handles it, as nothing handles SIGKILL."""
+
+
+def trained(folder, task=None, resume=False, score=None, **settings):
+    recipe = Config(train=TrainConfig(**{"steps": 9, "learning_rate": 0.03, "precision": "float32", **settings}))
+    effort = fit(task or Line(), Numbers(), recipe, Run(folder, resume=resume), {}, score)
+    return effort, read_weights(folder / "model.safetensors")[0]["1.weight"]
+
+
+def test_the_loop_learns_within_a_budget_of_minutes(tmp_path):
+    effort, _ = trained(tmp_path, task := Line(), steps=1, minutes=0.02)
+    assert effort.steps > 1 and effort.seconds >= 1.2 and 0 < effort.waiting < 1
+    assert task.losses(torch.ones(1, 1))["error"] < 1
+
+
+def test_accumulating_gives_the_step_of_the_whole_batch(tmp_path):
+    (whole, expected), (split, actual) = (trained(tmp_path / str(size), device_batch=size) for size in (4, 1))
+    assert whole.steps == split.steps == 9 and torch.allclose(actual, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, Killed])
+def test_a_stopped_run_resumes_to_the_very_same_weights(tmp_path, fault):
+    settings = {"save_minutes": 0 if fault is Killed else 5}
+    with pytest.raises((SystemExit, Killed)):
+        trained(tmp_path / "stopped", Line(fault, at=5), **settings)
+    effort, resumed = trained(tmp_path / "stopped", task := Line(), resume=True, **settings)
+    assert (effort.steps, task.calls) == (9, 5) and torch.equal(resumed, trained(tmp_path / "whole", **settings)[1])
+
+
+@pytest.mark.parametrize("victim", ["resume.pt", "config.yaml"])
+def test_a_run_that_is_killed_while_saving_resumes_with_its_best_weights(tmp_path, monkeypatch, victim):
+    scores, write, writes = iter([0.2, 0.9, 0.5, 0.4, 0.3]), runs.write_bytes, []
+    settings = {"save_minutes": 0, "validate_every": 2, "score": lambda: next(scores)}
+
+    def dying(path, content):
+        writes.append(path.name)
+        if writes.count(victim) == 5:
+            raise Killed
+        write(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(runs, "write_bytes", dying)
+        trained(tmp_path, **settings)
+    best = (tmp_path / "best.safetensors").read_bytes()
+    assert trained(tmp_path, resume=True, **settings)[0].steps == 9
+    assert (tmp_path / "best.safetensors").read_bytes() == best and read_weights(tmp_path / "best.safetensors")[1][
+        "score"
+    ] == "0.9"
+    with pytest.raises(bev.InputError, match="another config"):
+        trained(tmp_path, resume=True, steps=20)
+
+
+def test_a_loss_of_nan_keeps_the_last_good_weights(tmp_path):
+    with pytest.raises(bev.InputError, match=r"not finite at step 2.*last good"):
+        trained(tmp_path, Line(np.nan), save_minutes=0)
+    assert read_weights(tmp_path / "model.safetensors")[0]["1.weight"].isfinite().all()
+
+
+def test_the_schedules_fit_the_budget():
+    def rates(schedule, steps):
+        return [Budget(TrainConfig(600, learning_rate=1, schedule=schedule), step).learning_rate for step in steps]
+
+    cosine = rates("cosine", range(601))
+    assert cosine[0] < 0.1 and np.argmax(cosine) < 30 and max(cosine) > 0.98 and cosine[600] == 0
+    assert rates("halving", [0, 10, 299, 301, 401, 599]) == pytest.approx([0.01, 1, 1, 0.5, 0.25, 0.125])
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader")
+def test_batches_do_not_depend_on_the_number_of_workers_or_processes(monkeypatch):
+    def first(count, size, workers):
+        return torch.stack(
+            [
+                batch
+                for batch, _ in zip(
+                    batches(Numbers(), Share(size, 1), 0, 0, workers, False), range(count), strict=False
+                )
+            ]
+        )
+
+    alone = first(5, 2, 0)
+    assert torch.equal(alone, first(5, 2, 2)) and sorted(alone.floor().flatten().tolist()) == sorted(
+        [-2, -1, 0, 1, 2] * 2
+    )
+    for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    assert torch.equal(first(5, 1, 0), alone[:, 1:])
+
+
+def test_orthogonalising_evens_out_singular_values():
+    torch.manual_seed(0)
+    values = torch.linalg.svdvals(orthogonalised(torch.randn(80, 20) * torch.linspace(0.1, 3, 20)))
+    assert values.min() > 0.6 and values.max() < 1.3
