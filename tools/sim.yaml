@@ -1,4 +1,4 @@
-# The recipe of the shipped `sim` weights; tools/train_sim.py runs it.
+# The recipe of the shipped `sim` weights; tools/make_weights.py runs it.
 # Simulated frames are plentiful, so augmentation is light.
 augment:
   zoom: [0.9, 1.06]

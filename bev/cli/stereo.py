@@ -22,6 +22,7 @@ Unit = Annotated[str, Option(help="m, cm or mm, if the calibration does not say.
 Lens = Annotated[str, Option(help="radtan or fisheye, if the calibration does not say.")]
 Weights = Annotated[str, Option(help="A .safetensors, an exported .onnx, or the shipped `stereo`.")]
 MaxDisparity = Annotated[int | None, Option(help="In pixels; by default a fifth of the width.")]
+Upscale = Annotated[float | None, Option(help="Enlarge the images for the network: 2 is finer, and slower.")]
 
 
 def _loader(files: list[Path], cameras: tuple[str, str] | None, unit: str, lens: str) -> "LoadPair":
@@ -114,6 +115,7 @@ def disparity(
     right: Right = None,
     calibration: Annotated[list[Path] | None, _CALIBRATION] = None,
     max_disparity: MaxDisparity = None,
+    upscale: Upscale = None,
     weights: Weights = "stereo",
     cameras: Cameras = None,
     unit: Unit = "",
@@ -129,7 +131,7 @@ def disparity(
     frames = calibrated_frames(left, right, _loader(calibration, cameras, unit, lens) if calibration else None)
     for name, first, second, pair in progress(frames, "Matching"):
         model = model or StereoModel.load(weights)
-        write_disparity(path_of(name), model.predict(first, second, pair, max_disparity))
+        write_disparity(path_of(name), model.predict(first, second, pair, max_disparity, upscale))
     print(f"Wrote {out}")
 
 
@@ -144,6 +146,7 @@ def map_(
     speed: Annotated[float, Option(help="The present speed, m/s.")] = 0.0,
     goal: Annotated[tuple[float, float] | None, Option(help="A point to reach: X Y in metres.")] = None,
     max_disparity: MaxDisparity = None,
+    upscale: Upscale = None,
     weights: Weights = "stereo",
     cameras: Cameras = None,
     unit: Unit = "",
@@ -167,7 +170,7 @@ def map_(
     )
     frames = calibrated_frames(left, right, (lambda size: load(size).mounted(parse_mount(mount))) if mount else load)
     for name, first, second, pair in frames:
-        found = model.predict(first, second, pair, max_disparity)
+        found = model.predict(first, second, pair, max_disparity, upscale)
         result = stereo_map(found, surroundings)
         plan = plan_on(result, found, surroundings, speed, goal)
         result.save(out / f"{name}.npz")
@@ -181,6 +184,7 @@ def map_(
 def eval_(
     data: Annotated[Path, Argument(help="A folder that holds Middlebury or KITTI pairs with their truth.")],
     max_disparity: MaxDisparity = None,
+    upscale: Upscale = None,
     weights: Weights = "stereo",
     as_json: AsJson = False,
 ) -> None:
@@ -188,7 +192,9 @@ def eval_(
     from bev.pipelines.score_pairs import score_stereo
     from bev.stereo import StereoModel
 
-    (print_json if as_json else print_pair_scores)(score_stereo(StereoModel.load(weights), data, max_disparity))
+    (print_json if as_json else print_pair_scores)(
+        score_stereo(StereoModel.load(weights), data, max_disparity, upscale)
+    )
 
 
 pair_training.add_commands(app, "stereo")

@@ -16,7 +16,7 @@ from bev.geometry.warping import resized, resized_flow, scaled, warp_back
 from bev.runtime.card import unstamp
 from bev.runtime.model import find_weights
 from bev.runtime.pair_config import FlowConfig
-from bev.runtime.pair_engine import ExportedPairEngine, PairEngine
+from bev.runtime.pair_engine import ExportedPairEngine, PairEngine, upscaled
 
 MAX_PIXELS = 8192 * 4320
 _COARSEST_SIDE = 384  # of the pyramid; the network's reach is then a twelfth of the longer side, or more
@@ -43,11 +43,9 @@ class FlowModel:
 
         `upscale` enlarges the images for the network alone.
         """
-        if not 0.1 <= upscale <= 4:
-            raise InputError(f"the upscaling factor must be 0.1 to 4, not {upscale}")
         ours, theirs = read_pair(first, second)
         size, flow = size_of(ours), None
-        if size[0] * size[1] * max(upscale, 1) ** 2 > MAX_PIXELS:
+        if math.prod(max(size, upscaled(size, upscale))) > MAX_PIXELS:
             raise InputError(f"{size[0]} x {size[1]} is over the limit of {MAX_PIXELS // 10**6} megapixels for flow")
         halvings = max(math.ceil(math.log2(max(size) * upscale / _COARSEST_SIDE)), 0) if self.config.pyramid else 0
         for level in range(halvings, -1, -1):

@@ -15,11 +15,13 @@ from bev.progress import progress
 from bev.stereo import StereoModel
 
 
-def score_stereo(model: StereoModel, root: Path, max_disparity: int | None = None) -> dict[str, Any]:
+def score_stereo(
+    model: StereoModel, root: Path, max_disparity: int | None = None, upscale: float | None = None
+) -> dict[str, Any]:
     scores = {}
     for pair in progress(stereo_set(root), "Scoring"):
         left, right, truth = pair.load()
-        found = model.predict(left, right, max_disparity=max_disparity)
+        found = model.predict(left, right, None, max_disparity, upscale)
         with concerning(pair.truth_file):
             scores[pair.name] = disparity_scores(found.pixels, truth, found.sigma)
     return {"mean": mean_scores(scores), "pairs": scores}

@@ -105,6 +105,7 @@ class TrainConfig(Struct, frozen=True):
     device_batch: Count = 8  # the most samples on a device at once; a larger share is accumulated
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: Positive = 2e-3
+    backbone_pace: Share = 1.0  # a timm backbone's share of that rate
     # Fitted to the budget. Cosine warms up and decays to 0; halving is FlowNet's.
     schedule: Literal["cosine", "halving", "constant"] = "cosine"
     weight_decay: Amount = 0.02

@@ -38,7 +38,7 @@ class StereoConfig(Struct, frozen=True):
     augment: PairAugment = PairAugment(
         (320, 160), 0, 0, (0.8, 1.7), noise=0.015, contrast=(-0.5, 0.3), colour=(0.75, 1.3), brightness=0.06, grey=0.25
     )
-    train: TrainConfig = TrainConfig(steps=14_000, learning_rate=3e-3)
+    train: TrainConfig = TrainConfig(steps=12_000, learning_rate=3e-3)
 
 
 class FlowNetConfig(Struct, frozen=True):

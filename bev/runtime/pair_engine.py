@@ -8,6 +8,7 @@ import cv2
 from bev.arrays import Array
 from bev.errors import InputError
 from bev.geometry.camera import Size
+from bev.geometry.warping import scaled
 from bev.runtime.card import unstamp
 
 
@@ -21,6 +22,12 @@ class PairEngine(Protocol):
 def padded(image: Array, size: Size) -> Array:
     """At the right and the bottom, so that no pixel moves."""
     return cv2.copyMakeBorder(image, 0, size[1] - image.shape[0], 0, size[0] - image.shape[1], cv2.BORDER_REPLICATE)
+
+
+def upscaled(size: Size, factor: float) -> Size:
+    if not 0.1 <= factor <= 4:
+        raise InputError(f"the upscaling factor must be 0.1 to 4, not {factor}")
+    return scaled(size, factor)
 
 
 def rounded_up(size: Size, multiple: int) -> Size:

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from bev.arrays import Array
 from bev.datasets.images import ImageSource, read_image, read_pair
 from bev.errors import InputError, concerning
+from bev.geometry.camera import size_of
+from bev.geometry.warping import resized
 from bev.runtime.model import find_weights
-from bev.runtime.pair_engine import ExportedPairEngine, PairEngine
+from bev.runtime.pair_engine import ExportedPairEngine, PairEngine, upscaled
 from bev.stereo.pair import StereoPair
 
 MAX_VOLUME = 3840 * 2160 * 1024  # pixels times disparities; that takes about 3 GB
+_AMPLE_PIXELS = 720 * 480  # in a smaller image, the quarter-size cost volume misses too much
 
 
 @dataclass(frozen=True)
@@ -50,19 +54,32 @@ class StereoModel:
             return cls(TorchPairEngine(*open_disparity_net(path), device))
 
     def predict(
-        self, left: ImageSource, right: ImageSource, pair: StereoPair | None = None, max_disparity: int | None = None
+        self,
+        left: ImageSource,
+        right: ImageSource,
+        pair: StereoPair | None = None,
+        max_disparity: int | None = None,
+        upscale: float | None = None,
     ) -> Disparity:
-        """Raw images with `pair`, rectified ones without. By default, a fifth of the width is searched."""
+        """Raw images with `pair`, rectified ones without. By default, a fifth of the width is searched.
+
+        `upscale` enlarges the images for the network. By default small ones are, unless an export fixes the size.
+        """
         if pair is None:
             images = read_pair(left, right)
         else:
             images = pair.align(read_image(left, pair.cameras[0].size), read_image(right, pair.cameras[1].size))
-        height, width = images[0].shape[:2]
-        built_in = int(self.engine.metadata.get("max_disparity", 0))
-        searched = search_range((width, height), max_disparity or built_in or None)
-        if built_in and searched > search_range((width, height), built_in):
-            raise InputError(f"this export searches {built_in} pixels; export with --max-disparity {max_disparity}")
-        pixels, sigma = self.engine(*images, searched)
+        size, built_in = size_of(images[0]), int(self.engine.metadata.get("max_disparity", 0))
+        if upscale is None:
+            upscale = 1 if built_in else min(max(math.sqrt(_AMPLE_PIXELS / math.prod(size)), 1), 2)
+        seen = upscaled(size, upscale)
+        stretch = seen[0] / size[0]
+        searched = search_range(seen, math.ceil(max_disparity * stretch) if max_disparity else built_in or None)
+        if built_in and searched > search_range(seen, built_in):
+            raise InputError(f"this export searches {built_in} pixels; export with --max-disparity {searched - 4}")
+        maps = self.engine(resized(images[0], seen), resized(images[1], seen), searched)
+        # The nearest value: across an edge, a blend of two disparities would be neither.
+        pixels, sigma = (cv2.resize(each, size, interpolation=cv2.INTER_NEAREST_EXACT) / stretch for each in maps)
         if pair is not None:
             pixels, sigma = np.where(pair.seen, (pixels, sigma), np.float32(np.nan))
         return Disparity(images[0], pixels, sigma, pair)

@@ -134,7 +134,7 @@ class _Learner(lightning.LightningModule):
         if self._recipe.train.clip:
             torch.nn.utils.clip_grad_norm_(self.task.parameters(), self._recipe.train.clip)
         for group in optimizer.param_groups:
-            group["lr"] = self.budget.learning_rate
+            group["lr"] = self.budget.learning_rate * group["pace"]
         self._has_stepped = True
 
     def on_train_batch_end(self, _: Any, batch: Any, index: int) -> None:

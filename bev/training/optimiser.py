@@ -15,33 +15,42 @@ class Optimiser(torch.optim.AdamW):
     """Muon (Jordan et al., 2024) learns more from each sample. PyTorch's own takes no convolutions."""
 
     def __init__(self, module: nn.Module, config: TrainConfig, in_bfloat16: bool = False) -> None:
-        groups: list[dict[str, Any]] = [
-            {"params": [], "weight_decay": config.weight_decay * (kind < 2)} for kind in range(3)
+        groups: dict[tuple[bool, bool, bool], list[nn.Parameter]] = {}
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                muon = config.optimiser == "muon" and parameter.ndim >= 4 and min(parameter.shape[:2]) >= 16
+                groups.setdefault((muon, parameter.ndim > 1, ".backbone." in name), []).append(parameter)
+        settings = [
+            {
+                "params": parameters,
+                "muon": muon,
+                "weight_decay": config.weight_decay * decays,
+                "pace": config.backbone_pace if in_backbone else 1.0,
+            }
+            for (muon, decays, in_backbone), parameters in groups.items()
         ]
-        for parameter in module.parameters():
-            mixes_channels = parameter.ndim >= 4 and min(parameter.shape[:2]) >= 16
-            kind = 0 if mixes_channels and config.optimiser == "muon" else 1 if parameter.ndim > 1 else 2
-            groups[kind]["params"] += [parameter] * parameter.requires_grad
-        super().__init__(groups, config.learning_rate, fused=True)
+        super().__init__(settings, config.learning_rate, fused=True)
         self._precision = torch.bfloat16 if in_bfloat16 else torch.float32
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        group = self.param_groups[0]
-        with torch.no_grad():
+        for group in self.param_groups:
             for kernel in group["params"]:
-                if kernel.grad is not None:
-                    # Loading AdamW's state looks for a step.
-                    self.state[kernel] = self.state[kernel] or {"momentum": torch.zeros_like(kernel), "step": 0}
-                    momentum = self.state[kernel]["momentum"]
-                    ahead = kernel.grad.lerp(momentum.lerp_(kernel.grad, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
-                    # Scaled to the size of a typical AdamW step, so that both share one learning rate.
-                    rate = group["lr"] * 0.2 * max(ahead.shape) ** 0.5
-                    kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                    kernel.sub_(orthogonalised(ahead.to(self._precision)).reshape(kernel.shape), alpha=rate)
+                if group["muon"] and kernel.grad is not None:
+                    self._muon_step(kernel, kernel.grad, group["lr"], group["weight_decay"])
                     kernel.grad = None  # AdamW passes over it
         super().step()
         return loss
+
+    @torch.no_grad()
+    def _muon_step(self, kernel: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
+        # Loading AdamW's state looks for a step.
+        self.state[kernel] = self.state[kernel] or {"momentum": torch.zeros_like(kernel), "step": 0}
+        ahead = gradient.lerp(self.state[kernel]["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
+        # Scaled to the size of a typical AdamW step, so that both share one learning rate.
+        length = rate * 0.2 * max(ahead.shape) ** 0.5
+        kernel.mul_(1 - rate * decay)
+        kernel.sub_(orthogonalised(ahead.to(self._precision)).reshape(kernel.shape), alpha=length)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

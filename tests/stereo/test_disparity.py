@@ -31,10 +31,11 @@ def abreast(height, baseline, size=(480, 192), x=1.5, pitch=0.0):
     return StereoPair(*(Camera(size, intrinsics, mounted((x, y, height), 0, pitch)) for y in (0, -baseline)))
 
 
+@pytest.mark.parametrize("upscale", [None, 1, 1.3])
 @pytest.mark.parametrize(("shift", "searched"), [(0, None), (23, None), (60, 60), (210, 256)])
-def test_a_shift_is_found_at_any_size_and_range(model, shift, searched):
+def test_a_shift_is_found_at_any_size_and_range(model, shift, searched, upscale):
     picture = np.hstack([dead_leaves(np.random.default_rng(seed))[:101] for seed in (1, 2)])
-    found = model.predict(picture[:, :451], picture[:, shift : shift + 451], max_disparity=searched)
+    found = model.predict(picture[:, :451], picture[:, shift : shift + 451], None, searched, upscale)
     assert found.pixels.shape == found.sigma.shape == (101, 451) and (found.sigma > 0).all()
     assert np.median(np.abs(found.pixels[:, shift:] - shift)) < 0.5
 
@@ -133,7 +134,8 @@ def test_training_then_export_and_folders(cli, tmp_path):
     assert cli("export", tmp_path / "run", "--size", "160x64", "--out", tmp_path / "stereo.onnx")[0] == 0
     folders = tmp_path / "pairs/image_2", tmp_path / "pairs/image_3"
     for name, weights in (("a", "run"), ("b", "stereo.onnx")):
-        assert cli("stereo", "disparity", *folders, "--weights", tmp_path / weights, "--out", tmp_path / name)[0] == 0
+        options = "--weights", tmp_path / weights, "--upscale", 1, "--out", tmp_path / name
+        assert cli("stereo", "disparity", *folders, *options)[0] == 0
     ours, exported = (read_scalars(tmp_path / name / "000001_10.pfm") for name in "ab")
     assert np.abs(ours - exported).mean() < 0.01
     too_far = "--weights", tmp_path / "stereo.onnx", "--max-disparity", 100
