@@ -6,8 +6,9 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -23,6 +24,7 @@ from bev.ops.splat import Table, splat
 from bev.pipelines.export import export
 from bev.runtime.model import Model
 from bev.runtime.sights import Placement, ego_motion, view_images
+from tools import original
 from tools.original import Original
 from tools.timing import Work, in_fresh_process, print_row, side_by_side
 
@@ -36,18 +38,19 @@ class Benchmark:
         self.frames = [self.dataset.frame(index) for index in range(min(len(self.dataset), 6))]
         self.frame, self.tokens = self.frames[0], [frame.name for frame in self.frames]
         self.original = Original(checkout, data, list(self.frame.rig))
-        self.their_network = self.original.network().eval()
+        # bev tunes its process's allocator, which the original's users do not have.
+        self.their_process = ProcessPoolExecutor(1, get_context("spawn"))
+        self.their_setting = checkout, data, tuple(self.frame.rig), tuple(self.tokens)
         self.their_samples = self.original.samples(self.tokens, training=False)
         self.their_inputs = default_collate([self.their_samples[0]])[:-1]
         self.checkpoint = str(scratch / "original.pt")
-        torch.save(self.their_network.state_dict(), self.checkpoint)
+        torch.save(self.original.network().state_dict(), self.checkpoint)
 
     def compare(self, name: str, theirs: Work, ours: Work) -> None:
         print_row(name, *side_by_side(theirs, ours))
 
-    @torch.no_grad()
-    def their_forward(self, inputs: Any = None) -> Any:
-        return self.their_network(*(inputs or self.their_inputs))
+    def their_forward(self, index: int | None = None) -> None:
+        self.their_process.submit(original.forward, self.their_setting, index).result()
 
     def our_forward(self, model: Model) -> Work:
         placement = model.place(self.frame.rig, list(self.frame.rig))
@@ -150,9 +153,6 @@ class Benchmark:
             export(weights, path, self.frame.rig, int8, self.dataset)
             return path
 
-        def theirs(index: int) -> object:
-            return self.their_forward(default_collate([self.their_samples[index]])[:-1])
-
         path = exported(self.fast, int8=True)
         model = bev.load(path)
         images = {name: str(file) for name, file in self.frame.images.items()}
@@ -161,10 +161,12 @@ class Benchmark:
             "assert 'torch' not in sys.modules"
         )
         name = "`fast`, int8: JPEG files to map"
-        self.compare(f"{name}, fixed rig (peak {megabytes:.0f} MB)", lambda: theirs(0), lambda: model.predict(images))
+        self.compare(
+            f"{name}, fixed rig (peak {megabytes:.0f} MB)", lambda: self.their_forward(0), lambda: model.predict(images)
+        )
         self.compare(
             f"{name}, with each frame's ego motion",
-            self.in_turn(theirs),
+            self.in_turn(self.their_forward),
             self.in_turn(
                 lambda i: model.predict(
                     self.frames[i].images, self.frames[i].rig, ego_motion(self.frames[i], model.card.config)

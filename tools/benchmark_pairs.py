@@ -64,8 +64,8 @@ def anynet(options: argparse.Namespace) -> None:
 
 def correlate(options: argparse.Namespace) -> None:
     """At the paper's size: 256 channels of 48 x 64, 21 x 21 displacements."""
-    maps = [torch.randn(1, 256, 48, 64, requires_grad=True) for _ in range(2)]
-    plain, ours = (partial(layer, *maps) for layer in (plain_correlation, correlation))
+    first, second = (torch.randn(1, 256, 48, 64, requires_grad=True) for _ in range(2))
+    plain, ours = partial(plain_correlation, first, second), partial(correlation, first, second)
     with torch.no_grad():
         print_row("Forward", *side_by_side(plain, ours))
     print_row(

@@ -5,12 +5,14 @@ import importlib
 import io
 import sys
 import types
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 from efficientnet_pytorch import EfficientNet
+from torch.utils.data import default_collate
 
 # Its own defaults.
 _GRID = {
@@ -52,3 +54,17 @@ class Original:
 
         with contextlib.redirect_stdout(io.StringIO()):
             return Chosen(self._tables, training, self._settings, _GRID)
+
+
+@cache
+def _loaded(checkout: Path, data: Path, cameras: tuple[str, ...], tokens: tuple[str, ...]) -> tuple[Any, Any, Any]:
+    original = Original(checkout, data, list(cameras))
+    samples = original.samples(list(tokens), training=False)
+    return original.network().eval(), samples, default_collate([samples[0]])
+
+
+@torch.no_grad()
+def forward(setting: tuple[Path, Path, tuple[str, ...], tuple[str, ...]], index: int | None) -> None:
+    """Load a keyframe and run the network; without an index, run the network alone."""
+    network, samples, first = _loaded(*setting)
+    network(*(first if index is None else default_collate([samples[index]]))[:-1])

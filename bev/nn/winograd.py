@@ -16,6 +16,15 @@ def _evaluation(terms: int) -> np.ndarray:
 _ALONG_ONE_AXIS = {"kernel": _evaluation(3), "input": np.linalg.inv(_evaluation(6)).T, "output": _evaluation(4).T}
 
 
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. MKL, which that would call, runs at half of oneDNN's speed on AMD's processors."""
+    if not (torch.is_inference_mode_enabled() and torch.backends.mkl.is_available()):
+        return left @ right
+    if left.ndim == 3:
+        return torch.stack([_product(*pair) for pair in zip(left, right, strict=True)])
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+
+
 class WinogradConv(nn.Module):
     """Stands in for a stride-1 convolution with padding 1 and a bias. It pays off from about 128 channels."""
 
@@ -44,6 +53,7 @@ class WinogradConv(nn.Module):
         x = padded.reshape(-1, channels).index_select(0, torch.tensor(tiles.ravel()))
         # An export stores the small kernel; its runtime transforms it once, on loading.
         kernel = self._transform_kernel() if torch.compiler.is_exporting() else self._transformed
-        x = (self.input_transform @ x.reshape(36, -1)).reshape(36, -1, channels) @ kernel
-        x = (self.output_transform @ x.flatten(1)).reshape(4, 4, count, down, across, -1).permute(2, 3, 0, 4, 1, 5)
+        x = _product(_product(self.input_transform, x.reshape(36, -1)).reshape(36, -1, channels), kernel)
+        x = _product(self.output_transform, x.flatten(1))
+        x = x.reshape(4, 4, count, down, across, -1).permute(2, 3, 0, 4, 1, 5)
         return (x.reshape(count, 4 * down, 4 * across, -1)[:, :rows, :columns] + self.bias).permute(0, 3, 1, 2)

@@ -42,7 +42,7 @@ class Reconstruction:
 
     @property
     def has_parallax(self) -> bool:
-        travel = np.linalg.norm(np.ptp(self.world_from_camera[:, :3, 3], axis=0))
+        travel = float(np.linalg.norm(np.ptp(self.world_from_camera[:, :3, 3], axis=0)))
         return len(self.points) >= _FEWEST_POINTS * len(self.world_from_camera) and travel > 0.02 * self.typical_depth
 
     def scaled(self, factor: float) -> "Reconstruction":

@@ -45,8 +45,9 @@ def test_convolving_before_enlarging(coarse, fine, skip):
 
 
 @pytest.mark.parametrize("size", [(8, 12), (7, 1), (25, 22)])
-@torch.no_grad()
-def test_winograd(size):
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_winograd(size, mode):
     torch.manual_seed(0)
     plain, x = nn.Conv2d(6, 5, 3, padding=1), torch.randn(2, 6, *size)
-    torch.testing.assert_close(WinogradConv(plain)(x), plain(x), atol=1e-4, rtol=1e-4)
+    with mode():
+        torch.testing.assert_close(WinogradConv(plain)(x), plain(x), atol=1e-4, rtol=1e-4)

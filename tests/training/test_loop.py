@@ -54,10 +54,22 @@ def trained(folder, task=None, resume=False, score=None, **settings):
     return effort, read_weights(folder / "model.safetensors")[0]["1.weight"]
 
 
-def test_the_loop_learns_within_a_budget_of_minutes(tmp_path):
-    effort, _ = trained(tmp_path, task := Line(), steps=1, minutes=0.02)
-    assert effort.steps > 1 and effort.seconds >= 1.2 and 0 < effort.waiting < 1
+def test_the_loop_learns(tmp_path):
+    trained(tmp_path, task := Line(), steps=100)
     assert task.losses(torch.ones(1, 1))["error"] < 1
+
+
+def test_a_budget_in_minutes_replaces_the_one_in_steps(tmp_path):
+    effort, _ = trained(tmp_path, steps=1, minutes=0.03)
+    assert effort.steps > 1 and effort.seconds >= 1.8 and 0 < effort.waiting < 1
+
+
+def test_a_backbone_learns_at_its_own_pace(tmp_path):
+    task = Line()
+    task.network.add_module("backbone", torch.nn.Conv2d(16, 16, 1))
+    before = [layer.weight.clone() for layer in task.network]
+    trained(tmp_path, task, backbone_pace=0.0)
+    assert [torch.equal(layer.weight, old) for layer, old in zip(task.network, before, strict=True)] == [0, 0, 1]
 
 
 def test_accumulating_gives_the_step_of_the_whole_batch(tmp_path):
