@@ -37,7 +37,7 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, default=Path("../shared/data/nuscenes"))
     parser.add_argument("--held-out", nargs="+", default=HELD_OUT)
-    parser.add_argument("--common", default="train.steps=300 data.protocol=lss")
+    parser.add_argument("--common", default="train.steps=250 data.protocol=lss")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -59,4 +59,4 @@ class FlowConfig(Struct, frozen=True):
     augment: PairAugment = PairAugment(
         translate=0, zoom=(0.9, 1.4), noise=0.02, contrast=(-0.5, 0.3), colour=(0.75, 1.3), brightness=0.06
     )
-    train: TrainConfig = TrainConfig(steps=5_000, batch_size=8, learning_rate=2e-3)
+    train: TrainConfig = TrainConfig(steps=4_000, batch_size=8, learning_rate=2e-3)
