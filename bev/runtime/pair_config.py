@@ -34,7 +34,8 @@ class PairAugment(Struct, frozen=True):
 
 class StereoConfig(Struct, frozen=True):
     seed: Seed = 0
-    max_disparity: Annotated[int, Meta(ge=16, le=1024, multiple_of=16)] = 96  # in training; any range predicts
+    # In training; any range predicts. With a very thin volume, oneDNN's bfloat16 gradients are not finite.
+    max_disparity: Annotated[int, Meta(ge=64, le=1024, multiple_of=16)] = 96
     augment: PairAugment = PairAugment(
         (320, 160), 0, 0, (0.8, 1.7), noise=0.015, contrast=(-0.5, 0.3), colour=(0.75, 1.3), brightness=0.06, grey=0.25
     )

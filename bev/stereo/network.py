@@ -135,11 +135,19 @@ class _Aggregation(nn.Module):
         return 2 * votes.float() + similarity * (10 * self.sharpness)
 
 
+def _softmax(logits: Tensor) -> Tensor:
+    """Along the channels. onnxruntime's own transposes first, which takes a third of the whole network's time."""
+    if not torch.compiler.is_exporting():
+        return logits.softmax(dim=1)
+    odds = (logits - logits.amax(dim=1, keepdim=True)).exp()
+    return odds / odds.sum(dim=1, keepdim=True)
+
+
 def _hidden_from_the_right(similarity: Tensor) -> Tensor:
     """For each level of each cell, the chance that the right image has it covered by a nearer point, or outside."""
     levels, rows, columns = map(int, similarity.shape[1:])
     level, length = torch.arange(levels, device=similarity.device), rows * (columns + levels)
-    chances = functional.pad((15 * similarity).softmax(dim=1), (0, levels)).reshape(-1, levels * length)
+    chances = functional.pad(_softmax(15 * similarity), (0, levels)).reshape(-1, levels * length)
     # Read with rows one shorter, a column holds the points on one ray of the right camera.
     rays = chances[:, :-levels].reshape(-1, levels, 1, length - 1)
     covered = functional.conv2d(rays, (level[:, None] > level + 1).float()[:, :, None, None]).float()
@@ -170,5 +178,5 @@ def _convex_upsample(coarse: Tensor, choices: Tensor) -> Tensor:
     """Each pixel is a chosen blend of the nine cells around it, so that edges stay sharp (Teed and Deng, 2020)."""
     rows, columns = map(int, choices.shape[2:])
     around = functional.interpolate(_neighbours(coarse), scale_factor=2.0).reshape(-1, 9, 1, rows * columns)
-    blended = (choices.reshape(-1, 9, 4, rows * columns).softmax(dim=1) * around).sum(dim=1)
+    blended = (_softmax(choices.reshape(-1, 9, 4, rows * columns)) * around).sum(dim=1)
     return functional.pixel_shuffle(blended.reshape(-1, 4, rows, columns), 2)

@@ -143,13 +143,21 @@ def _measure(left: _Seen, right: _Seen, pair: StereoPair) -> Target:
 def _by_network(
     targets: list[Target], left: ImageSource, right: ImageSource, pair: StereoPair, network: StereoModel
 ) -> list[Target]:
-    """Slide each target along its ray to the depth of the dense disparity at its centre."""
+    """Slide each target along its ray to the depth of the dense disparity at its centre.
+
+    The centre itself is blank, so the network guesses there. A flat target's edges have the same median.
+    """
     camera, offsets = pair.aligned[0], np.array([target.xyz for target in targets]) @ pair.cameras[0].rotation.T
     depths, focal_baseline = offsets @ camera.rotation[:, 2], camera.focal * pair.baseline
     found = network.predict(left, right, pair, round(focal_baseline / depths.min()) + 16)
     moved = []
-    for target, centre, depth in zip(targets, camera.project_rays(offsets)[0].tolist(), depths.tolist(), strict=True):
-        disparity, sigma = (cv2.getRectSubPix(each, (1, 1), centre)[0] for each in (found.pixels, found.sigma))
+    for target, depth in zip(targets, depths.tolist(), strict=True):
+        edges = np.concatenate([edge.points for edge in target.left.edges])[:, None].view(np.float64)
+        pixels = camera.project_rays(pair.cameras[0].rays(edges))[0].astype(np.float32)[None]
+        disparity, sigma = (
+            np.nanmedian(cv2.remap(each, pixels, None, cv2.INTER_LINEAR, borderValue=np.nan), axis=1)
+            for each in (found.pixels, found.sigma)
+        )
         if np.isfinite(stretch := float(pair.depth(disparity)[0]) / depth):
             (x, y, z), distance = (value * stretch for value in target.xyz), target.distance * stretch
             deviation = 2**0.5 * float(sigma[0]) * distance * depth * stretch / focal_baseline

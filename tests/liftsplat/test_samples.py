@@ -50,7 +50,7 @@ class Beacon(Dataset):
         return Truth(Boxes(box, np.full((1, 3), 0.3), np.array(["vehicle.car"]), np.array([False])))
 
 
-NONE = AugmentConfig((1, 1), (0, 0), 0, 0, 0, 0, 0, (0, 0))
+NONE = AugmentConfig((1, 1), (0, 0), 0, 0, 0, 0, 0, 0, (0, 0))
 EACH = {
     "zoom": (0.7, 1.3),
     "shift": (0.1, 0.1),

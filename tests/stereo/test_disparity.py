@@ -51,7 +51,7 @@ def test_a_nearer_point_hides_those_behind_it_on_the_right_cameras_ray():
 def test_real_pairs(shared, cli):
     assert find_weights("stereo").stat().st_size < 3e6
     scores = json.loads(cli("stereo", "eval", shared / "data/stereo/test", "--json")[1])
-    assert len(scores["pairs"]) == 10 and scores["mean"]["bad_2"] < 0.11
+    assert len(scores["pairs"]) == 10 and scores["mean"]["bad_2"] < 0.08
     assert scores["mean"]["sure_epe"] <= scores["mean"]["epe"] / 2
 
 
@@ -129,7 +129,7 @@ def test_a_kitti_pair_becomes_a_map_and_a_path(shared, cli, tmp_path):
 
 def test_training_then_export_and_folders(cli, tmp_path):
     assert cli("stereo", "generate", tmp_path / "pairs", "--pairs", 2, "--size", "160x64", "--towns")[0] == 0
-    quick = "train.steps=2 train.batch_size=2 augment.crop=128,64 max_disparity=32 --weights stereo".split()
+    quick = "train.steps=2 train.batch_size=2 augment.crop=128,64 max_disparity=64 --weights stereo".split()
     assert cli("stereo", "train", "--data", tmp_path / "pairs", "--out", tmp_path / "run", *quick)[0] == 0
     assert cli("export", tmp_path / "run", "--size", "160x64", "--out", tmp_path / "stereo.onnx")[0] == 0
     folders = tmp_path / "pairs/image_2", tmp_path / "pairs/image_3"
