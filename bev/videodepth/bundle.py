@@ -55,6 +55,7 @@ class Adjusted(NamedTuple):
     misses: Array  # pixels, for each sighting
     optics_deviations: Array  # of the free entries, if every residual had a deviation of one pixel
     nearness_deviations: Array  # the same, with the poses held
+    optics_ahead: Array  # where an undamped step would take them
 
 
 class _Linearised(NamedTuple):
@@ -87,8 +88,11 @@ def adjust(bundle: Bundle, tracks: Tracks, moving: range, iterations: int, prior
                 break
         else:
             damping *= 50
-    deviations = _System(bundle, tracks, terms, moving, prior, typical, 1e-12).deviations() if free else np.zeros(0)
-    return Adjusted(bundle, cost, np.hypot(*terms.residuals.T), deviations, np.sqrt(system.inverses[:, 2, 2]))
+    deviations, ahead = np.zeros(0), bundle.optics
+    if free:
+        undamped = _System(bundle, tracks, terms, moving, prior, typical, 1e-12)
+        deviations, ahead = undamped.deviations(), undamped.stepped().optics
+    return Adjusted(bundle, cost, np.hypot(*terms.residuals.T), deviations, np.sqrt(system.inverses[:, 2, 2]), ahead)
 
 
 def _point_costs(bundle: Bundle, tracks: Tracks, terms: _Linearised, typical: float) -> Array:

@@ -20,6 +20,7 @@ _WINDOW, _ANCHORS = 5, 5  # frames that move as a new one is added, and frames b
 _OPENING, _FIRST_STEPS = 8, list(0.03 * np.array([[0, 0, 0], [0, 0, 1], [0, 0, -1], [1, 0, 0], [-1, 0, 0]]))
 _SHORT_PATH = 2.0  # in typical distances of the scene
 _TRIPOD_ALLOWANCE = 0.85  # travel always fits a little better, by fitting the noise
+_BOLDEST = 0.4  # change of the focal length's logarithm, from one walk to the next
 _CORRELATION = 8.0  # a track's errors are not independent, so the formal deviations are this much too small
 LEAST_TURN = 5.0  # degrees of pan or tilt
 WORST_FOCAL = 0.04  # relative deviation
@@ -84,13 +85,13 @@ def _solve(every_track: Tracks, frames: int, camera: Camera, is_known: bool) -> 
 
     def settled(start: Bundle, tracks: Tracks, iterations: int) -> Adjusted:
         """Rated on every track, so that rivals can be compared."""
-        return adjust(adjust(start, tracks, everything, iterations, prior).bundle, every_track, everything, 1)
+        fitted = adjust(start, tracks, everything, iterations, prior)
+        return adjust(fitted.bundle, every_track, everything, 2)._replace(optics_ahead=fitted.optics_ahead)
 
-    rivals = []
-    for _ in range(3):  # a path walked with the wrong lens is bent, and is quicker walked again than bent back
+    for _ in range(4):  # a path walked with the wrong lens is bent, and is quicker walked again than bent back
         walked = adjust(_best_walk(every_track, frames, optics, size), every_track, everything, 1)
-        rivals.append(settled(walked.bundle, _without_outliers(every_track, walked, 4), 8))
-        bundle = rivals[-1].bundle
+        rivals = [settled(walked.bundle, _without_outliers(every_track, walked, 4), 8)]
+        bundle = rivals[0].bundle
         if np.ptp(bundle.centres, axis=0).max() * bundle.typical_nearness < _SHORT_PATH:
             # With little parallax, the walk can turn the relief inside out. Starting from no travel at all does not.
             still: dict[str, Any] = {
@@ -102,9 +103,10 @@ def _solve(every_track: Tracks, frames: int, camera: Camera, is_known: bool) -> 
             rivals.append(tripod._replace(cost=tripod.cost * _TRIPOD_ALLOWANCE))
             rivals.append(settled(replace(tripod.bundle, travels=True), every_track, 14))
         done = min(rivals, key=lambda rival: rival.cost)
-        change, optics = abs(done.bundle.optics[LOG_FOCAL] - optics[LOG_FOCAL]), done.bundle.optics
-        if change < 0.08:
+        step = done.optics_ahead - optics
+        if abs(step[LOG_FOCAL]) < 0.04 or widest_turn(done.bundle.rotations.swapaxes(1, 2)) < LEAST_TURN:
             break
+        optics = optics + step * min(_BOLDEST / abs(step[LOG_FOCAL]), 1)
     tracks = _without_outliers(every_track, done, 3)
     done = adjust(done.bundle, tracks, everything, 15, prior)
     if not is_known:
@@ -115,6 +117,7 @@ def _solve(every_track: Tracks, frames: int, camera: Camera, is_known: bool) -> 
 
     bundle, error = done.bundle, max(float(np.median(done.misses)), 0.05)
     deviation = 0.0 if is_known else float(done.optics_deviations[0]) * error * _CORRELATION
+    deviation = max(deviation, float(abs(done.optics_ahead - bundle.optics)[LOG_FOCAL]))  # if it has not settled
     has_distance = bundle.nearness > 12 * error * done.nearness_deviations
     tracks = tracks.where(has_distance[tracks.points] & (done.misses < 1))
     points = bundle.in_cameras(tracks) / bundle.nearness[tracks.points, None]

@@ -61,11 +61,12 @@ def test_without_a_turn_the_intrinsics_are_undetermined(ahead, roll):
     assert not reconstruct(seen_along(poses), len(poses), TRUE.size).is_determined
 
 
-def test_a_real_handheld_clip(shared):
-    clip = open_clip(shared / "data/video/tum_fr1_rpy").every(2)
-    tracks = track_corners((cv2.cvtColor(read_image(image), cv2.COLOR_RGB2GRAY), None) for image in clip.images)
-    scene = reconstruct(tracks, len(clip.images), (320, 240))
-    assert clip.times[0] > 1e9 and scene.is_determined and scene.camera.focal == pytest.approx(258.5, rel=0.03)
+@pytest.mark.parametrize(("name", "every", "focal"), [("tum_fr1_rpy", 2, 258.5), ("kitti_odometry_00", 1, 359.4)])
+def test_real_clips(shared, name, every, focal):
+    clip = open_clip(shared / "data/video" / name).every(every)
+    greys = [cv2.cvtColor(read_image(image), cv2.COLOR_RGB2GRAY) for image in clip.images]
+    scene = reconstruct(track_corners((grey, None) for grey in greys), len(greys), greys[0].shape[::-1])
+    assert clip.times is not None and scene.is_determined and scene.camera.focal == pytest.approx(focal, rel=0.03)
 
 
 @pytest.fixture(scope="module")
