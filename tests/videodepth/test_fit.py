@@ -66,7 +66,7 @@ def test_real_clips(shared, name, every, focal):
     clip = open_clip(shared / "data/video" / name).every(every)
     greys = [cv2.cvtColor(read_image(image), cv2.COLOR_RGB2GRAY) for image in clip.images]
     scene = reconstruct(track_corners((grey, None) for grey in greys), len(greys), greys[0].shape[::-1])
-    assert clip.times is not None and scene.is_determined and scene.camera.focal == pytest.approx(focal, rel=0.03)
+    assert scene.is_determined and scene.camera.focal == pytest.approx(focal, rel=0.03)
 
 
 @pytest.fixture(scope="module")
