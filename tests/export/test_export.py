@@ -17,7 +17,6 @@ from bev.pipelines import export as exporting
 from bev.pipelines.evaluate import evaluate
 from bev.runtime.sights import view_images
 from bev.sim.world import World
-from tools import ncnn_example
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +118,7 @@ def test_an_export_that_disagrees_is_not_written(exported, monkeypatch, tmp_path
 
 
 def test_ncnn_through_the_example_script(sim, tmp_path):
+    ncnn_example = pytest.importorskip("tools.ncnn_example", reason="needs the `ncnn` extra")
     frame = observe(World(3), fisheye_rig())[0]
     exporting.export("sim", tmp_path / "sim.ncnn", frame.rig)
     images = {name: frame.images[name] for name in ("front", "left", "back")}
