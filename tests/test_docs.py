@@ -113,7 +113,7 @@ def test_the_commands_and_snippets_run(page, stand_ins, sim, cli, tmp_path, monk
         if language == "python":
             exec(block, names)
         for line in block.splitlines() if language == "sh" else ():
-            if line.startswith("bev "):
+            if line.startswith("bev ") and (".ncnn" not in line or find_spec("ncnn")):
                 code, output = cli(*arguments_of(line))
                 assert code == 0, f"{line}: {output}"
 
