@@ -1,8 +1,9 @@
 """A thread pool for work that releases the interpreter lock, such as decoding images."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -16,6 +17,20 @@ def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map in order, on as many threads as OpenCV may use (`cv2.setNumThreads`)."""
     threads = min(cv2.getNumThreads(), 8)
     return list(map(function, items) if threads <= 1 else _pool(os.getpid(), threads).map(function, items))
+
+
+@contextmanager
+def in_background() -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Yield a function that starts a job once the one before has ended. A job's error is raised by the next call."""
+    with ThreadPoolExecutor(1) as pool:
+        running = [pool.submit(int)]
+
+        def start(job: Callable[[], object]) -> None:
+            running.pop().result()
+            running.append(pool.submit(job))  # type: ignore[arg-type]
+
+        yield start
+        running.pop().result()
 
 
 @cache

@@ -1,5 +1,7 @@
 """The `bev` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -47,6 +49,9 @@ def main() -> None:
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     logging.getLogger("bev").addHandler(logging.NullHandler() if rank() else logging.StreamHandler())
     logging.getLogger("bev").propagate = False
+    # PyTorch's imports make a million objects, which the collector would walk again and again, and once more at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     run(sys.argv[1:])
 
 

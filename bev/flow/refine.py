@@ -4,12 +4,15 @@ The energy is that of Brox et al. (2004): robust constancy of the colour and its
 Each constancy is normalised by the image's gradient, so that faint texture counts as much as strong.
 """
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from bev.arrays import Array
 from bev.geometry.camera import size_of
 from bev.geometry.warping import resized, resized_flow, scaled, warp_back
+from bev.threads import thread_map
 
 # Scale and iterations: 20 on the way up from a quarter of the size, then 5 at full size.
 SCHEDULE = ((0.25, 6), (0.35, 6), (0.5, 5), (0.7, 3), (1.0, 5))
@@ -21,6 +24,7 @@ _FAINT = 1.0  # a derivative, in grey levels, that is mostly noise
 _SLACK = 0.05  # pixels of mismatch below which the penalty is quadratic
 _FLAT = 0.01  # the same, for the flow's gradient
 _SWEEPS, _OVERSHOOT = 4, 1.8
+_STRIP_PIXELS, _OVERLAP = 70_000, 8  # an iteration hardly reaches further than so many rows
 _DERIVATIVE = np.array([[1, -8, 0, 8, -1]], np.float32) / 12
 
 
@@ -37,7 +41,7 @@ def refine_flow(first: Array, second: Array, flow: Array) -> Array:
             ]
         else:
             images = [*(resized(each, size) for each in (*greys, first)), resized_flow(flow, size)]
-        ours, theirs = (_features(grey) for grey in images[:2])
+        ours, theirs = _features(images[0]), cv2.merge(_features(images[1]))
         flow, stiffness = images[3], _stiffness(images[2])
         for _ in range(iterations):
             flow = _iterate(ours, theirs, stiffness, flow)
@@ -60,10 +64,23 @@ def _stiffness(image: Array) -> Array:
     return cv2.LUT(cv2.max(cv2.max(red, green), blue), table.astype(np.float32))
 
 
-def _iterate(ours: tuple[Array, ...], theirs: tuple[Array, ...], stiffness: Array, flow: Array) -> Array:
-    """Warp, linearise, weigh by the present residuals, and solve for the flow."""
-    u, v = cv2.split(flow)
-    xx, xy, yy, xt, yt = _data_term(ours, theirs, flow)
+def _iterate(ours: tuple[Array, ...], theirs: Array, stiffness: Array, flow: Array) -> Array:
+    """In strips, which stay in the cache and share out among threads."""
+    (moved, inside), (rows, columns) = warp_back(theirs, flow), stiffness.shape
+    strips = max(min(rows * columns // _STRIP_PIXELS, rows // (6 * _OVERLAP)), 1)
+    height = 2 * -(-rows // (2 * strips))
+
+    def improved(top: int) -> Array:
+        part = np.s_[max(top - _OVERLAP, 0) : top + height + _OVERLAP]
+        terms = _data_term([each[part] for each in ours], cv2.split(moved[part]), inside[part])
+        return _step(terms, stiffness[part], flow[part])[min(top, _OVERLAP) :][:height]
+
+    return np.concatenate(thread_map(improved, range(0, rows, height)))
+
+
+def _step(terms: list[Array], stiffness: Array, flow: Array) -> Array:
+    """Weigh the smoothness by the present flow, and solve for the next."""
+    (u, v), (xx, xy, yy, xt, yt) = cv2.split(flow), terms
     roughness = np.full_like(u, _FLAT**2)
     for component in (u, v):
         for order in ((1, 0), (0, 1)):
@@ -73,10 +90,8 @@ def _iterate(ours: tuple[Array, ...], theirs: tuple[Array, ...], stiffness: Arra
     return cv2.merge([cv2.medianBlur(u, 5), cv2.medianBlur(v, 5)])
 
 
-def _data_term(ours: tuple[Array, ...], theirs: tuple[Array, ...], flow: Array) -> list[Array]:
+def _data_term(ours: Sequence[Array], moved: Sequence[Array], inside: Array) -> list[Array]:
     """The weighted products of the derivatives in x, y and time: xx, xy, yy, xt, yt."""
-    moved, inside = warp_back(cv2.merge(theirs), flow)
-    moved = cv2.split(moved)
     x, y = (cv2.addWeighted(ours[index], 0.5, moved[index], 0.5, 0) for index in (1, 2))
     (xx, xy), yy = _derivatives(x), cv2.filter2D(y, -1, _DERIVATIVE.T)
     sums, counted = [np.zeros_like(x) for _ in range(5)], inside.astype(np.float32)

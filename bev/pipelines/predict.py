@@ -1,6 +1,7 @@
 """Predicting every frame of a dataset or a recording, one at a time."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from bev.arrays import Array
@@ -12,7 +13,7 @@ from bev.files import refuse_to_replace
 from bev.progress import progress
 from bev.runtime.model import Model
 from bev.runtime.result import Result
-from bev.threads import thread_map
+from bev.threads import in_background, thread_map
 from bev.viz.maps import draw_map
 from bev.viz.output import video_writer, write_picture
 from bev.viz.panels import TILE_WIDTH, camera_sheet, side_by_side
@@ -34,18 +35,23 @@ def predict(
     refuse_broken_images(dataset, indices)
     with ExitStack() as stack:
         append = stack.enter_context(video_writer(video, rate)) if video else None
-        for index in progress(indices, "Predicting"):
-            frame = dataset.frame(index)
-            if Path(frame.name).name != frame.name or not frame.name:
-                raise InputError(f"{dataset.root}: the frame name '{frame.name}' cannot be a file name")
-            result = model.predict_frame(frame)
+
+        def write(frame: Frame, result: Result, images: dict[str, Array]) -> None:
             result.save(out / f"{frame.name}.npz")
-            if pictures or append:
-                picture = draw_frame(frame, result)
+            if images:
+                picture = side_by_side([camera_sheet(images, frame.rig), draw_map(dict(result), result.grid)])
                 if pictures:
                     write_picture(out / f"{frame.name}.jpg", picture)
                 if append:
                     append(picture)
+
+        start = stack.enter_context(in_background())
+        for index in progress(indices, "Predicting"):
+            frame = dataset.frame(index)
+            if Path(frame.name).name != frame.name or not frame.name:
+                raise InputError(f"{dataset.root}: the frame name '{frame.name}' cannot be a file name")
+            # The images are read here: a video has one position, which threads cannot share.
+            start(partial(write, frame, model.predict_frame(frame), previews(frame) if pictures or append else {}))
     return len(indices)
 
 
@@ -57,7 +63,3 @@ def previews(frame: Frame) -> dict[str, Array]:
         return read_image(frame.images[name], size, 1 << max(int(size[0] / TILE_WIDTH * 1.2).bit_length() - 1, 0))
 
     return dict(zip(frame.images, thread_map(preview, frame.images), strict=True))
-
-
-def draw_frame(frame: Frame, result: Result) -> Array:
-    return side_by_side([camera_sheet(previews(frame), frame.rig), draw_map(dict(result), result.grid)])

@@ -35,4 +35,6 @@ def shoot(cost_map: Array, trajectories: Array, grid: Grid | None = None) -> Arr
     A waypoint beyond the grid costs as much as the dearest cell, and at least 1.
     """
     costs = np.asarray(cost_map, np.float32)
-    return (grid or Grid()).lookup(costs, trajectories, max(float(costs.max()), 1.0)).sum(axis=-1)
+    grid, outside = grid or Grid(), max(float(costs.max()), 1.0)
+    batches = np.array_split(trajectories, len(trajectories) // 1024 or 1)  # each stays in the cache
+    return np.concatenate([grid.lookup(costs, batch, outside).sum(axis=-1) for batch in batches])

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bev import InputError
 from bev.datasets.fields import read_flow
 from bev.datasets.matched_sets import flow_set, stereo_set
-from bev.flow import FlowModel
+from bev.flow import FlowModel, refine
 from bev.flow.checkpoints import _OUR_NAMES
 from bev.flow.network import FlowNet
 from bev.flow.refine import refine_flow
@@ -19,6 +19,7 @@ from bev.flow.task import end_point_loss
 from bev.geometry.warping import warp_back
 from bev.metrics.matching import flow_scores
 from bev.nn.pair_samples import PairSamples
+from bev.pipelines.bench import example_pair
 from bev.pipelines.generate_pairs import generate_pairs
 from bev.runtime.config import load_recipe
 from bev.runtime.pair_config import FlowConfig, FlowNetConfig, PairAugment, StereoConfig
@@ -155,3 +156,10 @@ def test_the_export_agrees_and_needs_no_torch(cli, tmp_path, model, shifted):
     assert np.abs(np.load(tmp_path / "flow.npy") - model.predict(*images)).mean() < 1e-3
     with pytest.raises(InputError, match="--size 203x131"):
         FlowModel.load(tmp_path / "flow.onnx").predict(*shifted)
+
+
+def test_refining_in_strips_leaves_no_seam(monkeypatch):
+    first, second = example_pair((161, 203), stereo=False)
+    whole = refine.refine_flow(first, second, np.zeros((1, 1, 2), np.float32))
+    monkeypatch.setattr(refine, "_STRIP_PIXELS", 1000)
+    assert 0 < np.abs(refine.refine_flow(first, second, np.zeros((1, 1, 2), np.float32)) - whole).mean() < 0.01
