@@ -72,7 +72,8 @@ def test_past_its_capacity_it_refuses(exported):
 
 def test_the_commands_import_no_torch(exported, recording, simulated, tmp_path):
     def run(*arguments):
-        program = "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'scipy', 'matplotlib'])); import bev.__main__"
+        absent = ["torch", "onnx", "scipy", "matplotlib"]
+        program = f"import sys; sys.modules.update(dict.fromkeys({absent})); import bev.__main__"
         return subprocess.run(
             [sys.executable, "-c", program, *map(str, arguments)], check=True, capture_output=True
         ).stdout
