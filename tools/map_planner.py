@@ -146,7 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("overrides", nargs="*", help="keys of the config's `train` section, as steps=100")
+    parser.add_argument("overrides", nargs="*", help="key=value, as in train.steps=100")
     parser.add_argument("--tune", action="store_true", help="score on a fifth of the training scenes, held out")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_intermixed_args()
