@@ -61,9 +61,9 @@ def main() -> None:
     errors, offsets, deviations, seconds, missed, false = [], [], [], [], 0, 0
     for seed in options.seeds:
         for (left, right), centre in trials(seed, np.linspace(0.2, 1.5, 14).tolist()):
-            start = time.process_time()
+            start = time.perf_counter()
             targets = find_targets(left, right, PAIR, network=network)
-            seconds.append(time.process_time() - start)
+            seconds.append(time.perf_counter() - start)
             missed, false = missed + (not targets), false + len(targets[1:])
             for target in targets[:1]:
                 errors.append(abs(target.distance / centre[0] - 1))
