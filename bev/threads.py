@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
@@ -23,14 +23,15 @@ def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 def in_background() -> Iterator[Callable[[Callable[[], object]], None]]:
     """Yield a function that starts a job once the one before has ended. A job's error is raised by the next call."""
     with ThreadPoolExecutor(1) as pool:
-        running = [pool.submit(int)]
+        running: Future[object] = pool.submit(lambda: None)
 
         def start(job: Callable[[], object]) -> None:
-            running.pop().result()
-            running.append(pool.submit(job))  # type: ignore[arg-type]
+            nonlocal running
+            running.result()
+            running = pool.submit(job)
 
         yield start
-        running.pop().result()
+        running.result()
 
 
 @cache

@@ -69,6 +69,10 @@ def test_real_clips(shared, name, every, focal):
     assert scene.is_determined and scene.camera.focal == pytest.approx(focal, rel=0.03)
 
 
+def test_frames_named_by_time_keep_their_times(shared):
+    assert open_clip(shared / "data/video/tum_fr1_rpy").every(2).times[0] > 1e9
+
+
 @pytest.fixture(scope="module")
 def swerving(tmp_path_factory):
     """A camera 1.6 m up that pans as it travels 0.25 m a frame through a still town."""
