@@ -100,7 +100,7 @@ def _tidied(value: Any, info: msgspec.inspect.Type, where: str) -> Any:
     """Refuse unknown keys, and read numbers as Python does: msgspec rejects `.5`, `1.` and `+1`."""
     kinds = msgspec.inspect
     if isinstance(info, kinds.UnionType):
-        return _tidied(value, info.types[0], where)
+        return None if value is None else _tidied(value, info.types[0], where)
     if isinstance(info, (kinds.StructType, kinds.DataclassType)) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in info.fields}
         for key in value:
@@ -111,6 +111,8 @@ def _tidied(value: Any, info: msgspec.inspect.Type, where: str) -> Any:
         return [_tidied(item, info.item_types[0], where) for item in value]
     if isinstance(info, kinds.CollectionType) and isinstance(value, list):
         return [_tidied(item, info.item_type, where) for item in value]
+    if isinstance(info, kinds.DictType) and isinstance(value, dict):
+        return {key: _tidied(item, info.value_type, f"{where}{key}.") for key, item in value.items()}
     if isinstance(info, kinds.LiteralType):
         choices = {str(choice): choice for choice in info.values}
         if str(value) not in choices:

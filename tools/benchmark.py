@@ -108,7 +108,7 @@ class Benchmark:
         def ours(index: int) -> object:
             frame, truth = self.dataset.frame(index), self.dataset.truth(index)
             images = view_images(model.place(frame.rig, list(frame.rig)).sights, frame.images)
-            return images, draw_labels(frame, truth, model.classes, model.grid, PROTOCOLS["lss"])
+            return images, draw_labels(frame, truth, model.table, model.grid, PROTOCOLS["lss"])
 
         for threads in (1, 2):
             cv2.setNumThreads(threads)

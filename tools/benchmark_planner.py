@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import DEFAULT_CLASSES, class_table
 from bev.datasets.frame import Frame, Truth
-from bev.datasets.labels import CLASSES, PROTOCOLS, draw_labels
+from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.datasets.simulated import observe
 from bev.geometry.grid import Grid
 from bev.geometry.stock_rigs import ring_rig
@@ -35,7 +36,9 @@ def plain_sweep(blocked: Array, poses: Array, grid: Grid) -> list[np.bool_]:
 def main() -> None:
     world, grid, rng = World(0), Grid(), np.random.default_rng(0)
     frame, truth = Frame("", {}, ring_rig(), world.world_from_ego), Truth(world.scene().boxes(), world.map)
-    result = Result(CLASSES, draw_labels(frame, truth, CLASSES, grid, PROTOCOLS["exact"]).astype(np.float32))
+    result = Result(
+        DEFAULT_CLASSES, draw_labels(frame, truth, class_table(), grid, PROTOCOLS["exact"]).astype(np.float32)
+    )
     blocked, cost = (result["vehicle"] > 0) | (result["drivable"] == 0), rng.random(grid.shape, np.float32)
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bev.classes import class_table
 from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.datasets.opening import open_dataset
 from bev.geometry.grid import Grid
@@ -109,7 +110,7 @@ def map_labels(root: Path) -> None:
         patch, heading = (*frame.world_from_ego[:2, 3], 100, 100), float(np.degrees(yaw_of(frame.world_from_ego)))
         times = side_by_side(
             lambda: city.get_map_mask(patch, heading, ["drivable_area"], (200, 200)),  # noqa: B023
-            lambda: draw_labels(frame, truth, ["drivable"], Grid(), PROTOCOLS["exact"]),  # noqa: B023
+            lambda: draw_labels(frame, truth, class_table(["drivable"]), Grid(), PROTOCOLS["exact"]),  # noqa: B023
         )
         print_row(f"A drivable label in {name}", *times)
 

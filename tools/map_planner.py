@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bev.arrays import Array
+from bev.classes import class_table
 from bev.cli.shared import print_table
 from bev.geometry.footprint import Footprint, headings_along
 from bev.geometry.grid import Grid
@@ -137,7 +138,9 @@ def score(network: MapPlanner, keyframes: Keyframes, frequencies: Array) -> None
             "ego_state_only": network.blind(states)[0].numpy(),
             "most_frequent": frequencies,
         }
-        comparison.add(rankings, state, keyframes.driven.futures[row], dict(zip(LAYERS, layers, strict=True)))
+        comparison.add(
+            rankings, state, keyframes.driven.futures[row], dict(zip(class_table(LAYERS), layers, strict=True))
+        )
     report = comparison.report()
     print_table(f"{report['frames']} keyframes", report["scores"])
 

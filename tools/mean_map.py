@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.labels import CLASSES, PROTOCOLS, draw_labels, labelled_classes
+from bev.classes import class_table, names_of
+from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.opening import open_dataset
 from bev.geometry.grid import Grid
 from bev.metrics.iou import IoU
@@ -24,14 +25,14 @@ def main() -> None:
     parser.add_argument("data")
     dataset = open_dataset(parser.parse_args().data)
     train, val = (dataset.select(dataset.default_split(purpose)) for purpose in ("train", "val"))
-    classes = labelled_classes(dataset, val, CLASSES)
+    table = labelled_classes(dataset, val, class_table())
 
     def labels(indices: Array, protocol: str) -> Iterator[Array]:
-        return (draw_labels(dataset.frame(i), dataset.truth(i), classes, Grid(), PROTOCOLS[protocol]) for i in indices)
+        return (draw_labels(dataset.frame(i), dataset.truth(i), table, Grid(), PROTOCOLS[protocol]) for i in indices)
 
     for protocol in PROTOCOLS:
         frequencies = np.asarray(sum(label == 1 for label in labels(train, protocol))) / len(train)
-        guess, overlap = np.stack([best_mask(each) for each in frequencies]), IoU(classes)
+        guess, overlap = np.stack([best_mask(each) for each in frequencies]), IoU(names_of(table))
         for label in labels(val, protocol):
             overlap.add(guess, label)
         print(protocol, {name: round(score, 3) for name, score in overlap.scores().items()})

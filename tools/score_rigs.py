@@ -37,7 +37,7 @@ def main() -> None:
             for name, rig in rigs.items():
                 frame, truth = observe(world, rig)
                 for weights, model in models.items():
-                    labels = draw_labels(frame, truth, model.classes, model.grid, PROTOCOLS["exact"])
+                    labels = draw_labels(frame, truth, model.table, model.grid, PROTOCOLS["exact"])
                     scores[weights, name].add(model.predict_frame(frame).probs > THRESHOLD, labels)
     for (weights, name), overlap in scores.items():
         print(

@@ -24,9 +24,8 @@ class Truth:
     """What is known about a frame; boxes and map layers are in the world frame."""
 
     boxes: Boxes | None = None
-    map: Mapping[str, MapLayer] = field(default_factory=dict)
+    map: Mapping[str, MapLayer] = field(default_factory=dict)  # by the map expansion's layer names
     rasters: Mapping[str, Path] = field(default_factory=dict)
-    box_classes: frozenset[str] = frozenset()  # the user's own classes that are labelled by boxes
     depths: Mapping[str, Callable[[], Array]] = field(default_factory=dict)  # by camera, in the simulator
 
 
@@ -62,8 +61,16 @@ class Dataset(ABC):
     def truth(self, index: int) -> Truth: ...
 
     @abstractmethod
-    def contents(self, indices: Array) -> tuple[set[str], set[str]]:
-        """The box categories, and the names of the map layers and rasters, that occur in these frames."""
+    def categories(self, indices: Array) -> set[str]:
+        """The box categories that occur in these frames."""
+
+    def map_layers(self, indices: Array) -> set[str]:
+        """The map layers that have any shape in these frames' locations. This may have to read the maps."""
+        return set()
+
+    def rasters(self, indices: Array) -> set[str]:
+        """The classes that any of these frames has a label raster for."""
+        return set()
 
     @abstractmethod
     def splits(self) -> dict[str, list[str]]:

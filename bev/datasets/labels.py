@@ -1,25 +1,20 @@
 """Drawing a frame's true map under a named protocol."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
+from msgspec.structs import replace
 
 from bev.arrays import Array
+from bev.classes import ClassTable
 from bev.datasets.frame import Dataset, Frame, Truth
-from bev.datasets.images import read_image
+from bev.datasets.rasters import IGNORED, read_raster
 from bev.errors import InputError, notice, unknown
 from bev.geometry.boxes import Boxes
 from bev.geometry.grid import Grid
-from bev.geometry.poses import IDENTITY, invert, levelled, transform_planar
+from bev.geometry.poses import IDENTITY, invert, levelled
 from bev.geometry.raster import fill, ring_edges
-
-IGNORED = 255  # a label that is neither trained on nor scored
-# The box categories of each class, with everything under them; other classes come from a map or a raster.
-BOX_CLASSES = {"vehicle": "vehicle", "car": "vehicle.car", "pedestrian": "human.pedestrian"}
-CLASSES = (*BOX_CLASSES, "drivable", "lane")
 
 
 @dataclass(frozen=True)
@@ -45,36 +40,54 @@ def find_protocol(name: str) -> Protocol:
     return PROTOCOLS[name]
 
 
-def in_class(categories: Array, name: str) -> Array:
-    prefix = BOX_CLASSES.get(name, name) + "."
-    return np.array([(category + ".").startswith(prefix) for category in categories.tolist()], bool)
+def with_sources_in(dataset: Dataset, indices: Array, table: ClassTable) -> ClassTable:
+    """The table without the sources that these frames lack. Absent from all frames means unlabelled, not empty."""
+    categories = dataset.categories(indices)
+    layers = dataset.map_layers(indices) if any(entry.layers for entry in table) else set()
+    return tuple(
+        replace(
+            entry,
+            categories=entry.categories if entry.covers(categories).any() else (),
+            layers=tuple(name for name in entry.layers if name in layers),
+        )
+        for entry in table
+    )
 
 
-def labelled_classes(dataset: Dataset, indices: Array, wanted: Sequence[str]) -> list[str]:
-    """Those of `wanted` that occur in these frames, with a notice for the rest."""
-    categories, layers = dataset.contents(indices)
-    kept = [name for name in wanted if name in layers or in_class(np.array(list(categories)), name).any()]
+def labelled_classes(dataset: Dataset, indices: Array, wanted: ClassTable) -> ClassTable:
+    """Those of `wanted` that these frames label, as `with_sources_in` gives them, with a notice for the rest."""
+    rasters = dataset.rasters(indices)
+    table = with_sources_in(dataset, indices, wanted)
+    kept = tuple(entry for entry in table if entry.categories or entry.layers or entry.name in rasters)
+    missing = ", ".join(entry.name for entry in table if entry not in kept)
     if not kept:
-        raise InputError(f"{dataset.root}: these frames have no labels for {', '.join(wanted)}")
-    if missing := [name for name in wanted if name not in kept]:
-        notice(f"Leaving out {', '.join(missing)}: these frames of {dataset.root} have no such labels.")
+        present = sorted(dataset.categories(indices) | rasters | dataset.map_layers(indices))
+        raise InputError(
+            f"{dataset.root}: these frames have no labels for {missing}; they have {', '.join(present) or 'none'}"
+        )
+    if missing:
+        notice(f"Leaving out {missing}: these frames of {dataset.root} have no such labels.")
     return kept
 
 
 def draw_labels(
-    frame: Frame, truth: Truth, classes: Sequence[str], grid: Grid, protocol: Protocol, grid_from_ego: Array = IDENTITY
+    frame: Frame, truth: Truth, table: ClassTable, grid: Grid, protocol: Protocol, grid_from_ego: Array = IDENTITY
 ) -> Array:
     """(classes, rows, columns) uint8: 0, 1 or IGNORED. `grid_from_ego` turns or mirrors the map."""
     grid_from_world = grid_from_ego @ protocol.ego_from_world(frame)
     boxes = None if truth.boxes is None else truth.boxes.moved(grid_from_world)
-    labels = np.full((len(classes), *grid.shape), IGNORED, np.uint8)
-    for layer, name in zip(labels, classes, strict=True):
-        if name in truth.rasters:
-            layer[:] = _read_raster(truth.rasters[name], grid, grid_from_ego)
-        elif name in truth.map:
-            layer[:] = truth.map[name].draw(grid, grid_from_world)
-        elif boxes is not None and (name in BOX_CLASSES or name in truth.box_classes):
-            layer[:] = _draw_boxes(boxes[in_class(boxes.categories, name)], grid, protocol)
+    labels = np.full((len(table), *grid.shape), IGNORED, np.uint8)
+    for label, entry in zip(labels, table, strict=True):
+        if entry.name in truth.rasters:
+            label[:] = read_raster(truth.rasters[entry.name], grid, grid_from_ego)
+            continue
+        shapes = [truth.map[name].draw(grid, grid_from_world) for name in entry.layers if name in truth.map]
+        if boxes is not None and entry.categories:
+            label[:] = _draw_boxes(boxes[entry.covers(boxes.categories)], grid, protocol)
+        elif shapes:
+            label[:] = 0
+        for covered in shapes:
+            label[covered] = 1
     return labels
 
 
@@ -89,12 +102,3 @@ def _draw_boxes(boxes: Boxes, grid: Grid, protocol: Protocol) -> Array:
     for index in np.argsort(values == 1, kind="stable"):  # a visible box wins where the two overlap
         cv2.fillPoly(layer, [outlines[index]], int(values[index]))
     return layer
-
-
-def _read_raster(path: Path, grid: Grid, grid_from_ego: Array) -> Array:
-    picture = read_image(path).max(axis=2)
-    if picture.shape != grid.shape:
-        rows, columns = grid.shape
-        raise InputError(f"{path}: a label raster has one pixel a cell, {columns} x {rows}, not {picture.shape[::-1]}")
-    layer = (picture[::-1, ::-1] > (127 if picture.max() > 127 else 0)).astype(np.uint8)
-    return grid.lookup(layer, transform_planar(invert(grid_from_ego), grid.centres()), IGNORED)

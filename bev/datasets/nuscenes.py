@@ -104,11 +104,13 @@ class NuScenes(Dataset):
         words = re.findall("[a-z]+", self._tables.descriptions[self._tables.description_rows[index]].lower())
         return ["night" if "night" in words else "day", *["rain"] * ("rain" in words)] if words else []
 
-    def contents(self, indices: Array) -> tuple[set[str], set[str]]:
+    def categories(self, indices: Array) -> set[str]:
         tables = self._tables
         chosen = np.repeat(np.isin(np.arange(len(self)), indices), np.diff(tables.box_starts))
-        layers = {name for location in np.unique(tables.locations[indices]) for name in self._map(location)}
-        return set(tables.category_names[np.unique(tables.box_categories[chosen])].tolist()), layers
+        return set(tables.category_names[np.unique(tables.box_categories[chosen])].tolist())
+
+    def map_layers(self, indices: Array) -> set[str]:
+        return {name for location in np.unique(self._tables.locations[indices]) for name in self._map(location)}
 
     def own_splits(self) -> dict[str, list[str]]:
         return read_splits(self._folder)

@@ -64,5 +64,5 @@ def read_map(path: Path) -> dict[str, MapLayer]:
         )
     except KeyError as error:
         raise InputError(f"{path}: token {error} is used but never defined") from None
-    layers = {"drivable": MapLayer.of_areas(outlines, holes)} if outlines else {}
-    return layers | ({"lane": MapLayer.of_lines(dividers)} if dividers else {})
+    layers = {"drivable_area": MapLayer.of_areas(outlines, holes)} if outlines else {}
+    return layers | ({"lane_divider": MapLayer.of_lines(dividers)} if dividers else {})

@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import standard_category
 from bev.datasets.large_json import read_rows
 from bev.errors import InputError
-from bev.geometry.boxes import standard_category
 
 Vector = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]

@@ -9,13 +9,14 @@ import msgspec
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import standard_category
 from bev.datasets.frame import Dataset, Frame, Truth, read_splits
 from bev.datasets.images import IMAGE_SUFFIXES, ImageSource
 from bev.datasets.matching import match_names, match_times, natural_key
 from bev.datasets.video import VIDEO_SUFFIXES, Video
 from bev.documents import read_json
 from bev.errors import InputError, concerning, notice
-from bev.geometry.boxes import Boxes, standard_category
+from bev.geometry.boxes import Boxes
 from bev.geometry.poses import planar_pose
 from bev.geometry.rig import Rig
 
@@ -109,16 +110,18 @@ class Recordings(Dataset):
 
     def truth(self, index: int) -> Truth:
         if self._own_classes is None:
-            categories = self.contents(np.arange(len(self)))[0]
+            categories = self.categories(np.arange(len(self)))
             self._own_classes = frozenset(name for name in categories if not name.startswith(("vehicle", "human")))
             if self._own_classes:  # a typo would otherwise pass for background
                 names = ", ".join(map(repr, sorted(self._own_classes)))
                 notice(f"{self.root}: boxes of {names} are neither vehicles nor pedestrians, but classes of their own.")
-        return Truth(self._boxes(index), rasters=self._rasters(index), box_classes=self._own_classes)
+        return Truth(self._boxes(index), rasters=self._rasters(index))
 
-    def contents(self, indices: Array) -> tuple[set[str], set[str]]:
-        categories = {name for index in indices if (boxes := self._boxes(index)) for name in boxes.categories.tolist()}
-        return categories, {name for index in indices for name in self._rasters(index)}
+    def categories(self, indices: Array) -> set[str]:
+        return {name for index in indices if (boxes := self._boxes(index)) for name in boxes.categories.tolist()}
+
+    def rasters(self, indices: Array) -> set[str]:
+        return {name for index in indices for name in self._rasters(index)}
 
     def own_splits(self) -> dict[str, list[str]]:
         return read_splits(self.root)

@@ -8,16 +8,6 @@ from bev.arrays import Array
 
 # Anticlockwise from above: the four bottom corners, then the four top ones.
 _CORNERS = np.array([[x, y, z] for z in (-0.5, 0.5) for x, y in ((0.5, -0.5), (0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5))])
-_VEHICLES = "car truck bus van trailer motorcycle motorbike bicycle other_vehicle emergency_vehicle".split()
-_NUSCENES_NAMES = {kind: f"vehicle.{kind}" for kind in _VEHICLES} | dict.fromkeys(
-    ("pedestrian", "person"), "human.pedestrian"
-)
-
-
-def standard_category(name: str) -> str:
-    """The plain names of Lyft, T4 and users' own boxes, as nuScenes would write them."""
-    name = name.strip().lower()
-    return _NUSCENES_NAMES.get(name, f"human.{name}" if name.startswith("pedestrian.") else name)
 
 
 @dataclass(frozen=True)

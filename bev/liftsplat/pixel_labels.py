@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.labels import BOX_CLASSES, IGNORED, in_class
+from bev.datasets.labels import IGNORED
 from bev.geometry.boxes import Boxes, entry_distance
 from bev.runtime.sights import Placement, Sight
 
@@ -26,7 +26,7 @@ def pixel_labels(
     ground_cells = config.grid.cells(origins[:, None, None] + rays * to_ground[..., None])
     classes = np.pad(labels.reshape(len(labels), -1), ((0, 0), (0, 1)), constant_values=IGNORED).T[ground_cells]
     classes[slope >= 0] = 0
-    is_object = np.array([name in BOX_CLASSES for name in config.classes])
+    is_object = np.array([not entry.is_flat for entry in config.table])
     # Off the road, a ray may as well have met a wall or a hedge first.
     depth = np.where((classes[..., ~is_object] == 1).any(axis=-1), to_ground, np.nan)
     depth = np.where(np.isnan(measured), depth, measured)
@@ -35,7 +35,7 @@ def pixel_labels(
         boxes = boxes[np.hypot(*boxes.centres[:, :2].T) < config.model.depth[1] * 1.2]
         if len(boxes):
             distance, nearest = _nearest_boxes(placement, boxes)
-            members = np.stack([in_class(boxes.categories, name) for name in config.classes], axis=1).astype(np.uint8)
+            members = np.stack([entry.covers(boxes.categories) for entry in config.table], axis=1).astype(np.uint8)
             members[boxes.hidden] = IGNORED
             hit = distance < np.maximum(to_ground * 1.3, 0)
             classes[hit] = members[nearest[hit]]

@@ -63,7 +63,7 @@ class Samples:
         grid_from_ego, motion = augment.random_grid_from_ego(config.augment, rng), ego_motion(frame, config)
         placement = Placement(sights, {name: grid_from_ego @ motion.get(name, IDENTITY) for name in frame.rig})
         protocol = PROTOCOLS[config.data.protocol]
-        labels = draw_labels(frame, truth, config.classes, config.grid, protocol, grid_from_ego)
+        labels = draw_labels(frame, truth, config.table, config.grid, protocol, grid_from_ego)
         arrays = {"images": images, "cues": placement.cues, "labels": labels[None]}
         arrays["grid_from_ego"] = grid_from_ego[None, :2, :2].astype(np.float32)
         measured = measured_depths(sights, self._depths.points(index, frame) if self._depths else {})

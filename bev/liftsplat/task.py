@@ -21,7 +21,7 @@ class LiftSplatTask(Task):
     def __init__(self, network: LiftSplat) -> None:
         super().__init__(network)
         config = network.config
-        weights = [config.loss.positive_weight if name != "drivable" else 1.0 for name in config.classes]
+        weights = [config.loss.positive_weight if entry.role != "surface" else 1.0 for entry in config.table]
         self.register_buffer("positive_weights", torch.tensor(weights))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

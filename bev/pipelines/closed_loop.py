@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import DEFAULT_CLASSES, class_table
 from bev.datasets.frame import Frame, Truth
-from bev.datasets.labels import CLASSES, PROTOCOLS, draw_labels
+from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.datasets.simulated import observe
 from bev.geometry.footprint import Footprint
 from bev.geometry.grid import Grid
@@ -57,7 +58,9 @@ def drive_episode(
             result = model.predict(frame.images, rig)
         else:
             frame, truth = Frame("", {}, rig, start), Truth(world.scene().boxes(), world.map)
-            result = Result(CLASSES, draw_labels(frame, truth, CLASSES, Grid(), PROTOCOLS["exact"]).astype(np.float32))
+            result = Result(
+                DEFAULT_CLASSES, draw_labels(frame, truth, class_table(), Grid(), PROTOCOLS["exact"]).astype(np.float32)
+            )
         route = transform_planar(invert(start), world.route.points) if with_route else None
         plan = TRAFFIC_PLANNER.plan(result, speed, yaw_rate, route=route)
         chosen, collided, off_road = plan.trajectory, False, 0.0

@@ -34,7 +34,7 @@ def demo(out: Path, weights: str = "sim", seed: int = 0, seconds: float = 15.0) 
     drive = {"distance": 0.0, "seconds_off_road": 0.0, "collided": False}
     steps = drive_episode(model, (_DEMO_TOWNS, seed), seconds, waypoints_followed=1)
     for step in progress(steps, "Driving", round(seconds / STEP_SECONDS)):
-        labels = draw_labels(step.frame, step.truth, model.classes, model.grid, PROTOCOLS["exact"])
+        labels = draw_labels(step.frame, step.truth, model.table, model.grid, PROTOCOLS["exact"])
         overlap.add(step.result.probs > THRESHOLD, labels)
         drive["distance"] += step.distance
         drive["seconds_off_road"] += step.seconds_off_road

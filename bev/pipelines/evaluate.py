@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import ClassTable, MapClass, names_of
 from bev.datasets.frame import Dataset, Frame
-from bev.datasets.labels import BOX_CLASSES, PROTOCOLS, draw_labels, labelled_classes
+from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.opening import refuse_broken_images
 from bev.geometry.grid import Grid
 from bev.metrics.iou import iou, overlap_counts
@@ -33,13 +34,11 @@ class PlannerComparison:
         self._templates, self._frames = templates, 0
         self._scores: dict[str, PlanScores] = defaultdict(lambda: PlanScores(TIMES, grid))
 
-    def add(self, rankings: dict[str, Array], ego_state: Array, driven: Array, layers: dict[str, Array]) -> None:
+    def add(self, rankings: dict[str, Array], ego_state: Array, driven: Array, layers: dict[MapClass, Array]) -> None:
         """`layers` are the true labels by class."""
-        objects = [layer == 1 for name, layer in layers.items() if name in BOX_CLASSES]
-        truth = (
-            np.any(objects, axis=0) if objects else None,
-            layers["drivable"] != 0 if "drivable" in layers else None,
-        )
+        objects = [layer == 1 for entry, layer in layers.items() if entry.role == "obstacle" and not entry.is_flat]
+        surfaces = [layer != 0 for entry, layer in layers.items() if entry.role == "surface"]
+        truth = (np.any(objects, axis=0) if objects else None, np.any(surfaces, axis=0) if surfaces else None)
         nearest = nearest_templates(driven[None], self._templates)[0]
         for name, scores in (rankings | blind_scores(self._templates, ego_state)).items():
             self._scores[name].add_ranking(scores, nearest)
@@ -58,7 +57,7 @@ class PlannerComparison:
 class Evaluation:
     report: dict[str, Any]
     indices: Array
-    classes: list[str]
+    table: ClassTable  # of the classes that were scored
     counts: Array  # (frames, protocols, classes, bands, 2): see `overlap_counts`
 
 
@@ -76,7 +75,8 @@ def evaluation(
     own = np.array_split(indices, world_size())[rank()]
     if isinstance(model, Model):
         refuse_broken_images(dataset, own)
-    classes = labelled_classes(dataset, indices, model.classes)
+    table = labelled_classes(dataset, indices, model.table)
+    classes = names_of(table)
     track = None if model.templates is None else dataset.track()
     driven = DrivenPaths.of(*track, dataset.scenes) if track else None
     plannable = driven.complete if driven else np.zeros(len(dataset), bool)
@@ -89,10 +89,10 @@ def evaluation(
         ego_state = driven.ego_states[index] if driven and plannable[index] else None
         result = model.predict_frame(change(index, frame) if change else frame, ego_state)
         predicted = np.stack([result[name] > THRESHOLD for name in classes])
-        labels = {name: draw_labels(frame, truth, classes, model.grid, rule) for name, rule in PROTOCOLS.items()}
+        labels = {name: draw_labels(frame, truth, table, model.grid, rule) for name, rule in PROTOCOLS.items()}
         counts[place] = [overlap_counts(predicted, each, bands, len(band_names)) for each in labels.values()]
         if planners and driven and ego_state is not None and result.template_scores is not None:
-            layers = dict(zip(classes, labels["exact"], strict=True))
+            layers = dict(zip(table, labels["exact"], strict=True))
             planners.add({"model": result.template_scores}, ego_state, driven.futures[index], layers)
     counts = np.concatenate(gather(counts))
 
@@ -106,7 +106,7 @@ def evaluation(
     report["by_condition"] = {name: by_protocol(counts[chosen]) for name, chosen in frames_in.items() if chosen.any()}
     if planners and plannable[indices].any():
         report["planning"] = planners.report()
-    return Evaluation(report, indices, classes, counts)
+    return Evaluation(report, indices, table, counts)
 
 
 def _distance_bands(grid: Grid) -> tuple[list[str], Array]:

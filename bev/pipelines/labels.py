@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bev.classes import class_table, names_of
 from bev.datasets.frame import EVERYTHING, Dataset
-from bev.datasets.labels import CLASSES, IGNORED, draw_labels, find_protocol, labelled_classes
+from bev.datasets.labels import IGNORED, draw_labels, find_protocol, labelled_classes
 from bev.files import write_arrays
 from bev.geometry.grid import Grid
 from bev.progress import progress
@@ -15,14 +16,15 @@ from bev.progress import progress
 def write_labels(dataset: Dataset, protocol: str, out: Path, split: str = EVERYTHING) -> int:
     """`token`, a 0 or 1 array for each class, and CLASS_ignored where the protocol skips cells."""
     rule, grid, indices = find_protocol(protocol), Grid(), dataset.select(split)
-    classes = labelled_classes(dataset, indices, CLASSES)
+    table = labelled_classes(dataset, indices, class_table())
+    classes = names_of(table)
     # On disk, because all of nuScenes is 1.4 GB a class.
     with tempfile.TemporaryFile() as scratch:
         present, ignored = np.memmap(scratch, np.uint8, "w+", shape=(2, len(classes), len(indices), *grid.shape))
         tokens, skips = [], np.zeros(len(classes), bool)
         for row, index in enumerate(progress(indices, "Drawing labels")):
             frame = dataset.frame(index)
-            labels = draw_labels(frame, dataset.truth(index), classes, grid, rule)
+            labels = draw_labels(frame, dataset.truth(index), table, grid, rule)
             present[:, row], ignored[:, row] = labels == 1, labels == IGNORED
             skips |= ignored[:, row].any(axis=(1, 2))
             tokens.append(frame.name)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import ClassTable, names_of
 from bev.datasets.frame import Dataset
 from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.errors import InputError
@@ -35,7 +36,7 @@ def write_report(path: Path, title: str, model: Predictor, dataset: Dataset, don
         page.text(f"Planning, on {report['planning']['frames']} frames", "h2")
         page.table(report["planning"]["scores"])
 
-    by_frame = [iou(done.classes, counts[list(PROTOCOLS).index("exact")]) for counts in done.counts]
+    by_frame = [iou(names_of(done.table), counts[list(PROTOCOLS).index("exact")]) for counts in done.counts]
     order = sorted(
         (place for place, each in enumerate(by_frame) if each), key=lambda place: np.mean([*by_frame[place].values()])
     )
@@ -46,15 +47,15 @@ def write_report(path: Path, title: str, model: Predictor, dataset: Dataset, don
             index = done.indices[place]
             scores = ", ".join(f"{name} {score:.2f}" for name, score in by_frame[place].items())
             page.text(caption := f"{dataset.scenes[index]}, {dataset.frame(index).name}: {scores}", "h4")
-            page.picture(_draw_frame(model, dataset, index, done.classes), caption)
+            page.picture(_draw_frame(model, dataset, index, done.table), caption)
     write_bytes(path, page.encoded())
 
 
-def _draw_frame(model: Predictor, dataset: Dataset, index: int, classes: list[str]) -> Array:
-    frame = dataset.frame(index)
+def _draw_frame(model: Predictor, dataset: Dataset, index: int, table: ClassTable) -> Array:
+    frame, classes = dataset.frame(index), names_of(table)
     result, labels = (
         model.predict_frame(frame),
-        draw_labels(frame, dataset.truth(index), classes, model.grid, PROTOCOLS["exact"]),
+        draw_labels(frame, dataset.truth(index), table, model.grid, PROTOCOLS["exact"]),
     )
     layers = {name: result[name] for name in classes}, dict(zip(classes, labels == 1, strict=True))
     try:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from bev.arrays import Array
+from bev.classes import names_of
 from bev.datasets.frame import EVERYTHING, Dataset, describe
 from bev.datasets.labels import labelled_classes
 from bev.datasets.opening import open_dataset, refuse_broken_images
@@ -43,7 +44,7 @@ def train(
     if val_split := validation_split(config, dataset):
         refuse_broken_images(dataset, dataset.select(val_split))
     notice(f"Training on {describe(dataset, split, indices)}.")
-    config = replace(config, classes=tuple(labelled_classes(dataset, indices, config.classes)))
+    config = replace(config, classes=names_of(labelled_classes(dataset, indices, config.table)))
     config, driven, templates = _prepare_planning(config, dataset, indices)
     card = _card(config, dataset, indices, describe(dataset, split, indices), trust_rig)
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.labels import BOX_CLASSES
 from bev.errors import InputError
 from bev.geometry.grid import Grid
 
-OBSTACLE_CLASSES = (*BOX_CLASSES, "obstacle")
+OBSTACLE_CLASSES = ("vehicle", "car", "pedestrian", "obstacle")
 
 
 @dataclass(frozen=True)

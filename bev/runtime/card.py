@@ -6,12 +6,13 @@ from typing import Any
 
 import msgspec
 
+from bev.classes import ClassTable
 from bev.documents import convert
 from bev.errors import InputError
 from bev.geometry.rig import Rig
 from bev.runtime.config import Config
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +30,13 @@ class Card:
     def classes(self) -> tuple[str, ...]:
         return self.config.classes
 
+    @property
+    def table(self) -> ClassTable:
+        return self.config.table
+
     def metadata(self) -> dict[str, str]:
         """Text entries for a safetensors or an ONNX file."""
-        entries = {"config": self.config, "classes": self.classes, "grid": self.config.grid}
+        entries = {"config": self.config, "classes": self.classes, "class_table": self.table, "grid": self.config.grid}
         rigs = {"training_rig": self.rig.to_document(), "rig": self.default_rig.to_document()}
         return stamp("liftsplat", self.trained_on, **entries, **rigs)
 

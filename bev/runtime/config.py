@@ -11,7 +11,8 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from bev.arrays import Array
-from bev.datasets.labels import CLASSES, find_protocol
+from bev.classes import DEFAULT_CLASSES, MAP_LAYER_ROLES, ClassDefinition, ClassTable, class_table
+from bev.datasets.labels import find_protocol
 from bev.documents import convert, parse_yaml, read_yaml
 from bev.errors import InputError, concerning, unknown
 from bev.geometry.grid import Grid
@@ -65,8 +66,9 @@ class ModelConfig(Struct, frozen=True):
 
 
 class DataConfig(Struct, frozen=True):
-    train_split: str = ""  # empty: the data's own training split, else everything
+    train_split: str = ""  # empty: everything that is not for validation or test
     val_split: str = ""  # empty: the data's own validation split; "none": do not score after training
+    allow_overlap: bool = False  # train on scenes that are also scored
     protocol: str = "exact"
     cameras: tuple[str, ...] = ()  # to train on; empty for all
     depth: str = ""  # measured depth: "lidar", or a folder of depth maps
@@ -120,7 +122,8 @@ class TrainConfig(Struct, frozen=True):
 
 class Config(Struct, frozen=True):
     seed: Seed = 0
-    classes: tuple[str, ...] = CLASSES
+    classes: tuple[str, ...] = DEFAULT_CLASSES
+    class_table: dict[str, ClassDefinition] = {}  # by name, for classes that their names do not define
     templates: Count = 1000  # trajectories to shoot
     grid: Grid = Grid()
     image: ImageConfig = ImageConfig()
@@ -133,6 +136,15 @@ class Config(Struct, frozen=True):
     def __post_init__(self) -> None:
         if not self.classes or len(set(self.classes)) < len(self.classes):
             raise InputError("classes must list at least one class, and each only once")
+        for name, definition in self.class_table.items():
+            if name not in self.classes:
+                raise InputError(f"class_table defines '{name}', but classes does not list it")
+            for layer in set(definition.layers) - set(MAP_LAYER_ROLES):
+                raise unknown("map layer", layer, MAP_LAYER_ROLES)
+
+    @property
+    def table(self) -> ClassTable:
+        return class_table(self.classes, self.class_table)
 
 
 def shipped(name: str) -> Path:
@@ -183,6 +195,7 @@ def override(config: C, overrides: Sequence[str]) -> C:
         key, separator, value = (part.strip() for part in text.partition("="))
         if not separator:
             raise InputError(f"'{text}' is not an override; write key=value, as in train.steps=100")
+        entries |= _class_entry(document, key)
         if key not in entries:
             namesakes = [known for known in entries if known.rpartition(".")[2] == key.rpartition(".")[2]]
             raise unknown("key", key, namesakes or entries)
@@ -192,6 +205,18 @@ def override(config: C, overrides: Sequence[str]) -> C:
         with concerning(key):
             section[name] = value if isinstance(section[name], str) else parse_yaml(value)
     return convert(document, type(config))
+
+
+def _class_entry(document: dict[str, Any], key: str) -> dict[str, Any]:
+    """`class_table.NAME.FIELD` makes its own place, since the names are the user's."""
+    path, _, field = key.rpartition(".")
+    section, _, name = path.partition(".")
+    blank: dict[str, Any] = {"role": "", "categories": [], "layers": []}
+    if section != "class_table" or section not in document or not name or field not in blank:
+        return {}
+    definition = document[section].setdefault(name, {})
+    definition[field] = blank[field]
+    return {key: (definition, field)}
 
 
 def _entries(section: dict[str, Any], prefix: str = "") -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import ClassTable
 from bev.datasets.frame import Frame
 from bev.datasets.images import ImageSource
 from bev.errors import InputError, concerning
@@ -28,6 +29,11 @@ class Model:
     @property
     def classes(self) -> tuple[str, ...]:
         return self.card.classes
+
+    @property
+    def table(self) -> ClassTable:
+        """Each class's sources and role."""
+        return self.card.table
 
     @property
     def trained_on(self) -> str:
@@ -67,7 +73,7 @@ class Model:
         if state is not None and (state.shape != (3,) or not np.isfinite(state).all()):
             raise InputError("ego_state is three finite numbers: speed, acceleration and yaw rate")
         outputs = self.engine(view_images(placement.sights, present), placement, state)
-        return Result(self.classes, outputs.probs, self.grid, outputs.cost, outputs.template_scores)
+        return Result(self.classes, outputs.probs, self.grid, outputs.cost, outputs.template_scores, self.table)
 
     def predict_frame(self, frame: Frame, ego_state: Array | None = None) -> Result:
         return self.predict(frame.images, frame.rig, ego_motion(frame, self.card.config), ego_state)

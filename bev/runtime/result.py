@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import ClassTable, class_table
 from bev.errors import InputError, concerning, unknown
 from bev.files import write_arrays
 from bev.geometry.grid import Grid
@@ -34,6 +35,13 @@ class Result:
     grid: Grid = field(default_factory=Grid)
     cost: Array | None = None  # (rows, columns), 0 to 1: the learned cost map
     template_scores: Array | None = None  # higher is better, for each of `Model.templates`; needs an ego state
+    table: ClassTable = ()  # each class's sources and role; by default, what its name means
+    seen: Array | None = None  # (rows, columns) bool: a working camera looked there in this frame; None for not stated
+    blind: Array | None = None  # (rows, columns) bool: not seen, being too near a working camera to be measured
+    cameras: tuple[str, ...] = ()  # the working cameras, which alone took part
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "table", self.table or class_table(self.classes))
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.classes:

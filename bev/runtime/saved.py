@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import class_table
 from bev.datasets.frame import Frame
 from bev.errors import InputError, concerning
 from bev.geometry.grid import Grid
@@ -28,7 +29,7 @@ class SavedPredictions:
         self._path, self.trained_on, self._rows = path, f"unknown; predictions from {path.name}", {}
         if path.is_dir():
             first = Result.load(min(path.glob("*.npz")))
-            self.classes, self.grid = first.classes, first.grid
+            self.classes, self.table, self.grid = first.classes, first.table, first.grid
             return
         try:
             with np.load(path) as stored:
@@ -39,6 +40,7 @@ class SavedPredictions:
         except DAMAGED_ARCHIVE:
             raise InputError(f"{path}: expected a whole .npz with `token`, and N x 200 x 200 for each class") from None
         self.classes, self.grid = tuple(self._stacks), Grid()
+        self.table = class_table(self.classes)
         for name, stack in self._stacks.items():
             if stack.shape != (len(self._rows), *self.grid.shape):
                 raise InputError(

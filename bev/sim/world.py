@@ -69,8 +69,8 @@ class World:
     @cached_property
     def map(self) -> dict[str, MapLayer]:
         return {
-            "drivable": MapLayer.of_areas([street.outline() for street in self.plan.streets]),
-            "lane": MapLayer.of_lines([line for line, _ in self.plan.lane_lines]),
+            "drivable_area": MapLayer.of_areas([street.outline() for street in self.plan.streets]),
+            "lane_divider": MapLayer.of_lines([line for line, _ in self.plan.lane_lines]),
         }
 
     def steer(self, world_from_ego: Array, speed: float) -> None:

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import MapClass
 from bev.datasets.clips import Clip
 from bev.datasets.frame import Frame, Truth
 from bev.datasets.images import read_image
-from bev.datasets.labels import in_class
 from bev.datasets.pairs import frames_of
 from bev.errors import InputError
 from bev.geometry.poses import transform
@@ -19,6 +19,7 @@ from bev.geometry.poses import transform
 Masker = Callable[[int, Array], Array]  # from a frame's number and its image
 DETECTOR = "facebook/detr-resnet-50"
 _MOBILE_NAMES = set("person bicycle car motorcycle bus train truck boat bird cat dog horse sheep cow".split())
+_MOVABLE = MapClass("movable", "obstacle", categories=("vehicle", "human"))
 
 
 def find_masks(choice: str, clip: Clip) -> Masker | None:
@@ -57,7 +58,7 @@ def mask_of_boxes(frame: Frame, truth: Truth, name: str) -> Array:
     camera = frame.rig[name].moved(frame.exposure_poses.get(name, frame.world_from_ego))
     mask, boxes = np.zeros(camera.size[::-1], np.uint8), truth.boxes
     if boxes is not None:
-        boxes = boxes[in_class(boxes.categories, "vehicle") | in_class(boxes.categories, "human")]
+        boxes = boxes[_MOVABLE.covers(boxes.categories)]
         # Points all through the box, so that one that is partly behind the camera keeps its outline.
         lattice = np.moveaxis(np.mgrid[-0.5:0.5:9j, -0.5:0.5:3j, -0.5:0.5:2j], 0, -1).reshape(-1, 3)
         for pose, size in zip(boxes.poses, boxes.sizes, strict=True):

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bev import InputError
+from bev.classes import class_table, names_of
 from bev.datasets import large_json, table_cache
-from bev.datasets.labels import CLASSES, labelled_classes
+from bev.datasets.labels import labelled_classes
 from bev.datasets.opening import open_dataset
 
 
@@ -55,7 +56,8 @@ def test_the_cache_is_shared_notices_changes_and_leaves_the_data_alone(simulated
 def test_lyft_and_t4_open(shared, folder, cameras, classes):
     dataset = open_dataset(shared / "data/formats" / folder)
     assert (
-        len(dataset.frame(0).rig) == cameras and labelled_classes(dataset, np.arange(len(dataset)), CLASSES) == classes
+        len(dataset.frame(0).rig) == cameras
+        and list(names_of(labelled_classes(dataset, np.arange(len(dataset)), class_table()))) == classes
     )
     if folder.startswith("lyft"):
         assert sorted(map(len, (dataset.splits()[name] for name in ("lyft_train", "lyft_val")))) == [0, 1]

@@ -1,6 +1,7 @@
 import numpy as np
 
 from bev import Grid
+from bev.classes import class_table
 from bev.datasets.frame import Frame, Truth
 from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels
 from bev.geometry.boxes import Boxes
@@ -18,7 +19,7 @@ def labels(protocol, world_from_ego=None):
     return draw_labels(
         frame,
         Truth(Boxes(poses, sizes, categories, np.array([False, True, False]))),
-        CLASSES,
+        class_table(CLASSES),
         Grid(),
         PROTOCOLS[protocol],
     )

@@ -6,7 +6,8 @@ import pytest
 from pyquaternion import Quaternion
 
 from bev import Grid, InputError
-from bev.datasets.labels import CLASSES, IGNORED, PROTOCOLS, draw_labels, labelled_classes
+from bev.classes import class_table, names_of
+from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.nuscenes import official_splits
 from bev.datasets.opening import open_dataset, refuse_broken_images
 from bev.geometry.poses import invert, yaw_of
@@ -71,7 +72,7 @@ def test_map_masks_agree_with_the_devkit(both):
         patch, angle = (*frame.world_from_ego[:2, 3], 100, 100), np.degrees(yaw_of(frame.world_from_ego))
         masks = maps[location].get_map_mask(patch, angle, ["drivable_area", "road_divider", "lane_divider"], fine.shape)
         # Finely, because the devkit also fills a polygon's outline.
-        road, lines = draw_labels(frame, truth, ["drivable", "lane"], fine, PROTOCOLS["exact"]) == 1
+        road, lines = draw_labels(frame, truth, class_table(["drivable", "lane"]), fine, PROTOCOLS["exact"]) == 1
         assert (road & (masks[0].T > 0)).sum() / (road | (masks[0].T > 0)).sum() > 0.97
         their_lines = masks[1:].any(axis=0).T
         assert their_lines.any() == lines.any()
@@ -108,9 +109,15 @@ def test_default_splits(shared):
 
 def test_classes_without_labels_are_left_out(shared, caplog):
     dataset = open_dataset(shared / "data/nuscenes")
-    assert labelled_classes(dataset, dataset.select("subset_val"), CLASSES) == ["vehicle", "car", "drivable"]
+    assert names_of(labelled_classes(dataset, dataset.select("subset_val"), class_table())) == (
+        "vehicle",
+        "car",
+        "drivable",
+    )
     assert "pedestrian, lane" in caplog.text
-    assert (draw_labels(dataset.frame(0), dataset.truth(0), ["lane"], Grid(), PROTOCOLS["exact"]) == IGNORED).all()
+    assert (
+        draw_labels(dataset.frame(0), dataset.truth(0), class_table(["lane"]), Grid(), PROTOCOLS["exact"]) == IGNORED
+    ).all()
 
 
 @pytest.fixture
@@ -136,7 +143,7 @@ def test_the_order_of_rows_does_not_matter(simulated, copy):
             (
                 frame.name,
                 frame.rig,
-                draw_labels(frame, dataset.truth(17), CLASSES, Grid(), PROTOCOLS["visible"]).tobytes(),
+                draw_labels(frame, dataset.truth(17), class_table(), Grid(), PROTOCOLS["visible"]).tobytes(),
             )
         )
     assert labels[0] == labels[1]

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bev import Grid, InputError, Rig
+from bev.classes import class_table
 from bev.datasets.images import read_image
 from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels
 from bev.datasets.matching import match_names
@@ -82,7 +83,8 @@ def test_own_boxes_and_rasters(recording):
     label(recording)
     dataset, classes = open_dataset(recording), ["vehicle", "pallet", "drivable"]
     first, second, third = (
-        draw_labels(dataset.frame(i), dataset.truth(i), classes, Grid(), PROTOCOLS["exact"]) for i in range(3)
+        draw_labels(dataset.frame(i), dataset.truth(i), class_table(classes), Grid(), PROTOCOLS["exact"])
+        for i in range(3)
     )
     assert first[:2, 116:124, 106:110].all() and first[:2].sum() == 64
     assert first[2, 100:, 150:].all() and first[2].sum() == 5000, "the picture's top left is ahead and to the left"

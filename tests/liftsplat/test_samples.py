@@ -24,7 +24,7 @@ class Beacon(Dataset):
     """One small box at a known place, a bright spot in the images. The vehicle tilts, and moves between exposures."""
 
     scenes = np.array(["only"])
-    contents = splits = None
+    categories = splits = None
 
     def __init__(self, rng, moving):
         self.pose = planar_pose(300, -80, 2.0) @ turn(1, 0.03 * moving)

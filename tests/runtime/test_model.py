@@ -53,7 +53,7 @@ def test_the_shipped_weights_map_unseen_towns(sim, rig, vehicle, drivable):
     for town in range(6):
         frame, truth = observe(World((555, town), 2), rig)
         overlap.add(
-            sim.predict_frame(frame).probs > 0.5, draw_labels(frame, truth, sim.classes, sim.grid, PROTOCOLS["exact"])
+            sim.predict_frame(frame).probs > 0.5, draw_labels(frame, truth, sim.table, sim.grid, PROTOCOLS["exact"])
         )
     assert overlap.scores()["vehicle"] > vehicle and overlap.scores()["drivable"] > drivable
     assert shipped("sim.safetensors").stat().st_size < 8e6

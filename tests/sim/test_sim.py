@@ -84,7 +84,7 @@ def test_the_road_that_is_drawn_is_the_road_that_is_labelled():
     from bev import Grid
 
     world, grid = World(2, 2), Grid()
-    labelled = world.map["drivable"].draw(grid, invert(world.world_from_ego))
+    labelled = world.map["drivable_area"].draw(grid, invert(world.world_from_ego))
     drawn = world.ground.is_road(*np.moveaxis(transform_planar(world.world_from_ego, grid.centres()), -1, 0))
     assert (labelled & drawn).sum() / (labelled | drawn).sum() > 0.985
 
