@@ -1,35 +1,30 @@
 """Training a bird's-eye-view model on a dataset."""
 
-from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
 import lightning
 import numpy as np
 from msgspec.structs import replace
-from torch import Tensor
 
 from bev.arrays import Array
 from bev.classes import names_of
 from bev.datasets.frame import EVERYTHING, Dataset, describe
 from bev.datasets.labels import labelled_classes
 from bev.datasets.opening import open_dataset, refuse_broken_images
-from bev.errors import InputError, concerning, notice
+from bev.errors import concerning, notice
 from bev.geometry.faults import refuse_faults
 from bev.geometry.views import field_of_view
-from bev.liftsplat.checkpoints import open_network
 from bev.liftsplat.engine import TorchEngine
-from bev.liftsplat.network import LiftSplat
 from bev.liftsplat.samples import Mixture, Samples
 from bev.liftsplat.task import LiftSplatTask
-from bev.nn.weights import transfer
+from bev.liftsplat.warm_start import starting_network
 from bev.pipelines.evaluate import evaluate
 from bev.planning.driven import DrivenPaths, known
 from bev.planning.templates import cluster_templates
 from bev.runtime.card import Card
 from bev.runtime.config import Config
-from bev.runtime.model import Model, find_weights
+from bev.runtime.model import Model
 from bev.runtime.sights import sights_of
 from bev.training.loop import Effort, fit
 from bev.training.run import Run
@@ -49,12 +44,7 @@ def train(
     card = _card(config, dataset, indices, describe(dataset, split, indices), trust_rig)
 
     lightning.seed_everything(config.seed, verbose=False)
-    start = start_from or config.model.start
-    network = LiftSplat(
-        card.config, config.model.pretrained and not run.resumes and not (start and config.model.start_backbone)
-    )
-    if start and not run.resumes:
-        _start_from(network, find_weights(start))
+    network = starting_network(card.config, start_from or config.model.start, run.resumes)
     if network.shoot is not None and templates is not None:
         network.shoot.use(templates)
 
@@ -110,34 +100,3 @@ def _card(config: Config, dataset: Dataset, indices: Array, trained_on: str, tru
     if config.image.framing == "level":
         config = replace(config, image=replace(config.image, fov=(min(widths), max(widths))))
     return Card(config, card.rig, trained_on)
-
-
-def _start_from(network: LiftSplat, path: Path) -> None:
-    with concerning(path):
-        earlier, card = open_network(path)
-    tensors, config = earlier.state_dict(), network.config
-    if config.model.network == card.config.model.network == "fast":
-        # Keep the outputs that both have: a map of the head is four channels, one for each cell of its pixel.
-        theirs, ours = ([*each.classes, *["cost"] * (each.loss.plan > 0)] for each in (card.config, config))
-        outputs: dict[str, Any] = {
-            "decoder.head": (theirs, ours, 4),
-            "encoder.classify": (card.classes, config.classes, 1),
-        }
-        outputs["encoder.depth"] = (*(each.model.depths.round(3).tolist() for each in (card.config, config)), 1)
-        for name, own in network.state_dict().items():
-            if (layer := name.rpartition(".")[0]) in outputs and own.shape[1:] == tensors[name].shape[1:]:
-                tensors[name] = _matched_rows(own, tensors[name], *outputs[layer])
-    elif card.classes != config.classes:
-        tensors = {name: each for name, each in tensors.items() if not name.startswith("decoder.head")}
-    share = transfer(network, tensors, skipping=() if config.model.start_backbone else ("encoder.unet.encoder",))
-    if share < 0.1:
-        raise InputError(f"{path}: its `{card.config.model.network}` network does not fit this config; use its preset")
-    notice(f"Starting from {path}: {share:.0%} of the weights fit.")
-
-
-def _matched_rows(own: Tensor, earlier: Tensor, theirs: Sequence[Any], ours: Sequence[Any], each: int) -> Tensor:
-    merged = own.clone()
-    for row, name in enumerate(ours):
-        if name in theirs:
-            merged[row * each : (row + 1) * each] = earlier[theirs.index(name) * each :][:each]
-    return merged
