@@ -13,14 +13,15 @@ from bev.datasets.rasters import IGNORED, read_raster
 from bev.errors import InputError, notice, unknown
 from bev.geometry.boxes import Boxes
 from bev.geometry.grid import Grid
-from bev.geometry.poses import IDENTITY, invert, levelled
+from bev.geometry.poses import IDENTITY, invert, levelled, planar_pose
 from bev.geometry.raster import fill, ring_edges
+from bev.geometry.road_map import Lines, MapLayer
 
 
 @dataclass(frozen=True)
 class Protocol:
     level: bool  # the grid follows the ego's heading, but not its pitch and roll
-    outlined: bool  # a box also covers the cells under its rounded outline
+    outlined: bool  # a box also covers the cells under its rounded outline, and map lines are the devkit's
     ignores_hidden: bool
 
     def ego_from_world(self, frame: Frame) -> Array:
@@ -81,7 +82,8 @@ def draw_labels(
         if entry.name in truth.rasters:
             label[:] = read_raster(truth.rasters[entry.name], grid, grid_from_ego)
             continue
-        shapes = [truth.map[name].draw(grid, grid_from_world) for name in entry.layers if name in truth.map]
+        layers = [truth.map[name] for name in entry.layers if name in truth.map]
+        shapes = [_draw_layer(layer, frame, grid, protocol, grid_from_ego) for layer in layers]
         if boxes is not None and entry.categories:
             label[:] = _draw_boxes(boxes[entry.covers(boxes.categories)], grid, protocol)
         elif shapes:
@@ -89,6 +91,15 @@ def draw_labels(
         for covered in shapes:
             label[covered] = 1
     return labels
+
+
+def _draw_layer(layer: MapLayer, frame: Frame, grid: Grid, protocol: Protocol, grid_from_ego: Array) -> Array:
+    if protocol.outlined and isinstance(layer, Lines):
+        # The devkit turns its patch by the heading alone.
+        return layer.draw_as_devkit(grid, grid_from_ego @ invert(levelled(frame.world_from_ego)))
+    # A map has no heights. It lies at the ego's, or a tilted grid would see it shifted.
+    world_from_map = planar_pose(0.0, 0.0, 0.0, frame.world_from_ego[2, 3])
+    return layer.draw(grid, grid_from_ego @ protocol.ego_from_world(frame) @ world_from_map)
 
 
 def _draw_boxes(boxes: Boxes, grid: Grid, protocol: Protocol) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bev.arrays import Array
 from bev.datasets.frame import Dataset, Frame, Truth, read_splits
-from bev.datasets.nuscenes_map import read_map
+from bev.datasets.nuscenes_map import CityMap
 from bev.datasets.table_cache import cached_tables
 from bev.documents import read_json
 from bev.errors import InputError, concerning, notice
@@ -17,7 +17,6 @@ from bev.geometry.camera import Camera
 from bev.geometry.lenses import PINHOLE, make_lens
 from bev.geometry.poses import make_pose, rotation_matrices, transform, yaw_of
 from bev.geometry.rig import Rig
-from bev.geometry.road_map import MapLayer
 
 _TELLTALE_TABLES = ("sample.json", "sample_data.json", "scene.json")
 _OWN_ROOF = 2.0  # metres; nearer lidar returns are of the vehicle itself
@@ -61,7 +60,7 @@ class NuScenes(Dataset):
             else {}
         )
         self._cameras: dict[tuple[int, int, int], Camera] = {}
-        self._maps: dict[str, dict[str, MapLayer]] = {}
+        self._maps: dict[str, CityMap] = {}
 
     def __reduce__(self) -> tuple[type["NuScenes"], tuple[Path, Path]]:
         return NuScenes, (self.root, self._folder)  # a spawned loader maps the index, and gets no copy
@@ -110,7 +109,10 @@ class NuScenes(Dataset):
         return set(tables.category_names[np.unique(tables.box_categories[chosen])].tolist())
 
     def map_layers(self, indices: Array) -> set[str]:
-        return {name for location in np.unique(self._tables.locations[indices]) for name in self._map(location)}
+        maps = [self._map(location) for location in np.unique(self._tables.locations[indices])]
+        for city in maps:
+            city.report_faults()
+        return {name for city in maps for name in city}
 
     def own_splits(self) -> dict[str, list[str]]:
         return read_splits(self._folder)
@@ -142,10 +144,9 @@ class NuScenes(Dataset):
             self._cameras[row, width, height] = camera
         return self._cameras[row, width, height]
 
-    def _map(self, location: str) -> dict[str, MapLayer]:
+    def _map(self, location: str) -> CityMap:
         if location not in self._maps:
-            path = self.root / "maps" / "expansion" / f"{location}.json"
-            self._maps[location] = read_map(path) if path.is_file() else {}
+            self._maps[location] = CityMap(self.root, str(location))
         return self._maps[location]
 
 

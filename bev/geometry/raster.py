@@ -12,7 +12,8 @@ def ring_edges(rings: Array) -> Array:
 
 
 def anticlockwise(ring: Array) -> Array:
-    (x, y), (next_x, next_y) = (ring - ring[0]).T, (np.roll(ring, -1, axis=0) - ring[0]).T
+    x, y = (ring - ring[0]).T
+    next_x, next_y = (np.roll(ring, -1, axis=0) - ring[0]).T
     return ring if (x * next_y - next_x * y).sum() >= 0 else ring[::-1]
 
 
@@ -20,12 +21,48 @@ def strokes(segments: Array, width: float) -> Array:
     """(n, 2, 2) line segments -> (n, 4, 2) anticlockwise rectangles around them."""
     along = segments[:, 1] - segments[:, 0]
     left = along[:, ::-1] * (-1, 1) * (width / 2 / np.maximum(np.hypot(*along.T), 1e-9))[:, None]
-    start, end = segments[:, 0], segments[:, 1]
+    start = segments[:, 0]
+    end = segments[:, 1]
     return np.stack([start - left, end - left, end + left, start + left], axis=1)
 
 
 def fill(edges: Array, grid: Grid) -> Array:
     """Cells around which the edges wind: shapes all run one way and their holes the other, and may overlap."""
+    _, row, column, direction = _crossings(edges, grid)
+    return _paint(row, column, direction, grid)
+
+
+def fill_polygons(edges: Array, polygons: Array, in_hole: Array, grid: Grid) -> Array:
+    """Cells inside any polygon's outline and outside that polygon's own holes. Outlines may cross themselves.
+
+    Each of the (n, 2, 2) edges has its polygon's number and whether it bounds a hole. Holes all run one way.
+    """
+    edge, row, column, direction = _crossings(edges, grid)
+    rows, columns = grid.shape
+    order = np.argsort((polygons[edge] * rows + row) * (columns + 1) + column, kind="stable")
+    direction = direction[order]
+    # Rings are closed, so both winding numbers are back at zero after each row of each polygon.
+    hole_winding = np.cumsum(direction * in_hole[edge[order]])
+    outline_winding = np.cumsum(direction) - hole_winding
+    inside = (outline_winding != 0) & (hole_winding == 0)
+    return _paint(row[order], column[order], np.diff(inside.astype(np.int32), prepend=np.int32(0)), grid)
+
+
+def clip_segments(segments: Array, size: tuple[int, int]) -> Array:
+    """The parts of (n, 2, 2) segments that lie in the rectangle from the origin to `size` (Liang and Barsky)."""
+    start = segments[:, 0]
+    step = segments[:, 1] - start
+    with np.errstate(divide="ignore", invalid="ignore"):
+        limits = np.stack([-start / step, (size - start) / step])
+    enters = np.fmax.reduce(limits.min(axis=0), axis=1, initial=0.0)
+    leaves = np.fmin.reduce(limits.max(axis=0), axis=1, initial=1.0)
+    kept = enters < leaves
+    shares = np.stack([enters[kept], leaves[kept]], axis=1)
+    return start[kept, None] + shares[..., None] * step[kept, None]
+
+
+def _crossings(edges: Array, grid: Grid) -> tuple[Array, Array, Array, Array]:
+    """Where edges cross the rows' centre lines: the edge, the row, the next column, and the direction, 1 or -1."""
     rows, columns = grid.shape
     ends = grid.coordinates(edges) - 0.5
     first_rows = np.clip(np.ceil(ends[..., 0]), 0, rows).astype(np.intp)
@@ -33,9 +70,16 @@ def fill(edges: Array, grid: Grid) -> Array:
     counts = np.abs(spans)
     edge = np.repeat(np.arange(len(counts)), counts)
     row = np.arange(len(edge)) - (np.cumsum(counts) - counts)[edge] + first_rows[edge].min(axis=1)
-    start, step = ends[edge, 0], ends[edge, 1] - ends[edge, 0]
+    start = ends[edge, 0]
+    step = ends[edge, 1] - start
     crossing = start[:, 1] + (row - start[:, 0]) * step[:, 1] / step[:, 0]
     column = np.clip(np.ceil(crossing), 0, columns).astype(np.intp)
-    turns = np.zeros((rows, columns + 1), np.int32)
-    np.add.at(turns, (row, column), np.sign(spans[edge]).astype(np.int32))
-    return np.cumsum(turns, axis=1, dtype=np.int32)[:, :columns] != 0
+    return edge, row, column, np.sign(spans[edge]).astype(np.int32)
+
+
+def _paint(row: Array, column: Array, change: Array, grid: Grid) -> Array:
+    """Cells where the changes so far along the row do not cancel."""
+    rows, columns = grid.shape
+    changes = np.zeros((rows, columns + 1), np.int32)
+    np.add.at(changes, (row, column), change)
+    return np.cumsum(changes, axis=1, dtype=np.int32)[:, :columns] != 0

@@ -1,41 +1,93 @@
 """Map layers as shapes in the world frame."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bev.arrays import Array
 from bev.geometry.grid import Grid
 from bev.geometry.poses import invert, transform_planar
-from bev.geometry.raster import anticlockwise, fill, ring_edges, strokes
+from bev.geometry.raster import anticlockwise, clip_segments, fill, fill_polygons, ring_edges, strokes
 
-LINE_WIDTH = 1.0  # metres: two cells of the default grid, as the nuScenes devkit draws lines
+LINE_WIDTH = 1.0  # metres
+_DEVKIT_THICKNESS = 2  # as OpenCV counts it; the line covers about three cells
+_TILT_MARGIN = 1.05  # a tilted grid covers a little more ground
 
 
-class MapLayer:
-    """Closed outlines with their bounds, so that a frame visits only the nearby part of a city."""
+class MapLayer(ABC):
+    """Shapes with their (n, 2) bounds, so that a frame visits only the nearby part of a city."""
 
-    def __init__(self, edges: Array, edge_counts: Array) -> None:
-        self._edges, self._counts = edges, edge_counts
-        self._firsts = np.cumsum(edge_counts) - edge_counts
-        self._low = np.minimum.reduceat(edges[:, 0], self._firsts).T.copy()
-        self._high = np.maximum.reduceat(edges[:, 0], self._firsts).T.copy()
+    def __init__(self, low: Array, high: Array) -> None:
+        self._low = low.T.copy()
+        self._high = high.T.copy()
 
-    @classmethod
-    def of_areas(cls, outlines: Sequence[Array], holes: Sequence[Array] = ()) -> "MapLayer":
-        rings = [anticlockwise(ring) for ring in outlines] + [anticlockwise(ring)[::-1] for ring in holes]
-        return cls(np.concatenate([ring_edges(ring) for ring in rings]), np.array([len(ring) for ring in rings]))
+    @staticmethod
+    def of_areas(outlines: Sequence[Array], holes: Sequence[Array] = (), cut_from: ArrayLike = 0) -> "Areas":
+        """From (corners, 2) rings that run either way. `cut_from` is the number of each hole's outline."""
+        polygons = np.concatenate([np.arange(len(outlines)), np.broadcast_to(cut_from, len(holes))])
+        rings = [*outlines, *map(anticlockwise, holes)]
+        return Areas(rings, polygons.astype(np.intp), np.arange(len(rings)) >= len(outlines))
 
-    @classmethod
-    def of_lines(cls, lines: Sequence[Array]) -> "MapLayer":
-        segments = np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
-        return cls(ring_edges(strokes(segments, LINE_WIDTH)), np.full(len(segments), 4))
+    @staticmethod
+    def of_lines(lines: Sequence[Array]) -> "Lines":
+        """From (points, 2) polylines."""
+        return Lines(np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines]))
+
+    @abstractmethod
+    def draw(self, grid: Grid, grid_from_world: Array) -> Array:
+        """(rows, columns) bool: the cells whose centre is covered."""
+
+    def _nearby(self, grid: Grid, grid_from_world: Array) -> Array:
+        centre = invert(grid_from_world)[:2, 3:]
+        reach = grid.reach * _TILT_MARGIN
+        return np.flatnonzero(((self._low <= centre + reach) & (self._high >= centre - reach)).all(axis=0))
+
+
+class Areas(MapLayer):
+    """Polygons, which may overlap. Each ring has its polygon's number, and whether it is a hole."""
+
+    def __init__(self, rings: Sequence[Array], polygons: Array, is_hole: Array) -> None:
+        self._edges = np.concatenate([ring_edges(ring) for ring in rings])
+        self._counts = np.array([len(ring) for ring in rings])
+        self._firsts = np.cumsum(self._counts) - self._counts
+        self._polygons = polygons
+        self._is_hole = is_hole
+        corners = self._edges[:, 0]
+        super().__init__(np.minimum.reduceat(corners, self._firsts), np.maximum.reduceat(corners, self._firsts))
 
     def draw(self, grid: Grid, grid_from_world: Array) -> Array:
-        centre = invert(grid_from_world)[:2, 3:]
-        reach = grid.reach * 1.05  # a tilted grid covers a little more ground
-        near = np.flatnonzero(((self._low <= centre + reach) & (self._high >= centre - reach)).all(axis=0))
-        counts = self._counts[near]
-        chosen = np.arange(counts.sum()) + np.repeat(self._firsts[near] - (np.cumsum(counts) - counts), counts)
-        ends = transform_planar(grid_from_world, self._edges.take(chosen, axis=0).reshape(-1, 2))
-        return fill(ends.reshape(-1, 2, 2), grid)
+        rings = self._nearby(grid, grid_from_world)
+        counts = self._counts[rings]
+        chosen = np.arange(counts.sum()) + np.repeat(self._firsts[rings] - (np.cumsum(counts) - counts), counts)
+        edges = _moved(grid_from_world, self._edges.take(chosen, axis=0))
+        return fill_polygons(edges, self._polygons[rings].repeat(counts), self._is_hole[rings].repeat(counts), grid)
+
+
+class Lines(MapLayer):
+    """(n, 2, 2) segments, LINE_WIDTH wide."""
+
+    def __init__(self, segments: Array) -> None:
+        self._segments = segments
+        self._edges = ring_edges(strokes(segments, LINE_WIDTH)).reshape(-1, 4, 2, 2)
+        super().__init__(segments.min(axis=1) - LINE_WIDTH / 2, segments.max(axis=1) + LINE_WIDTH / 2)
+
+    def draw(self, grid: Grid, grid_from_world: Array) -> Array:
+        return fill(_moved(grid_from_world, self._edges.take(self._nearby(grid, grid_from_world), axis=0)), grid)
+
+    def draw_as_devkit(self, grid: Grid, grid_from_world: Array) -> Array:
+        """(rows, columns) bool, by the rule of `get_map_mask`: cut at the grid's edge, and drawn from cell to cell."""
+        segments = _moved(grid_from_world, self._segments[self._nearby(grid, grid_from_world)])
+        # Rounding first keeps an end that was cut at the edge from slipping into the cell before it.
+        ends = clip_segments(grid.coordinates(segments), grid.shape).round(9).astype(np.int32)
+        # OpenCV's thick lines are not symmetric in the two axes, and the devkit's x runs across the image.
+        mask = np.zeros(grid.shape[::-1], np.uint8)
+        cv2.polylines(mask, list(ends), isClosed=False, color=1, thickness=_DEVKIT_THICKNESS)
+        return mask.T > 0
+
+
+def _moved(new_from_old: Array, edges: Array) -> Array:
+    """(..., 2, 2) -> (n, 2, 2)."""
+    return transform_planar(new_from_old, edges.reshape(-1, 2)).reshape(-1, 2, 2)

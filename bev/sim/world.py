@@ -68,10 +68,14 @@ class World:
 
     @cached_property
     def map(self) -> dict[str, MapLayer]:
-        return {
-            "drivable_area": MapLayer.of_areas([street.outline() for street in self.plan.streets]),
-            "lane_divider": MapLayer.of_lines([line for line, _ in self.plan.lane_lines]),
+        """By the map expansion's layer names: a road divider parts the two directions, a lane divider two lanes."""
+        layers: dict[str, MapLayer] = {
+            "drivable_area": MapLayer.of_areas([street.outline() for street in self.plan.streets])
         }
+        for name, parts_directions in (("road_divider", True), ("lane_divider", False)):
+            if lines := [line for line, is_centre in self.plan.lane_lines if is_centre == parts_directions]:
+                layers[name] = MapLayer.of_lines(lines)
+        return layers
 
     def steer(self, world_from_ego: Array, speed: float) -> None:
         """Take the ego from the simulated driver and put it here. Traffic behind it still brakes for it."""
