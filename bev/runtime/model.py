@@ -73,7 +73,19 @@ class Model:
         if state is not None and (state.shape != (3,) or not np.isfinite(state).all()):
             raise InputError("ego_state is three finite numbers: speed, acceleration and yaw rate")
         outputs = self.engine(view_images(placement.sights, present), placement, state)
-        return Result(self.classes, outputs.probs, self.grid, outputs.cost, outputs.template_scores, self.table)
+        seen, blind = (mask.copy() for mask in placement.coverage)
+        cameras = tuple(dict.fromkeys(sight.name for sight in placement.sights))
+        return Result(
+            self.classes,
+            outputs.probs,
+            self.grid,
+            outputs.cost,
+            outputs.template_scores,
+            self.table,
+            seen,
+            blind,
+            cameras,
+        )
 
     def predict_frame(self, frame: Frame, ego_state: Array | None = None) -> Result:
         return self.predict(frame.images, frame.rig, ego_motion(frame, self.card.config), ego_state)

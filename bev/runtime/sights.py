@@ -13,6 +13,7 @@ from bev.datasets.images import ImageSource, read_image
 from bev.datasets.labels import PROTOCOLS
 from bev.errors import InputError, concerning
 from bev.geometry.camera import Camera, pixel_grid
+from bev.geometry.coverage import Coverage, GroundOutlines, draw_coverage
 from bev.geometry.frustum import SplatTable, frustum_cells
 from bev.geometry.lenses import PINHOLE
 from bev.geometry.poses import IDENTITY
@@ -21,6 +22,10 @@ from bev.geometry.views import Resampler, View, field_of_view, horizon_share, le
 from bev.runtime.card import Card
 from bev.runtime.config import Config, ImageConfig
 from bev.threads import thread_map
+
+# Rays that trace a view's outline on the ground.
+_OUTLINE_COLUMNS = 129
+_OUTLINE_ROWS = 33
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,23 +45,42 @@ class Sight:
     def resample(self) -> Resampler:
         return Resampler(self.source, self.view.camera, self.shrink)
 
+    def _directions_of(self, pixels: Array) -> Array:
+        """(..., 2) -> (..., 3) in the ego frame, scaled so that each reaches one metre of depth."""
+        camera = self.view.assumed
+        rays = camera.rays(pixels)
+        if self.config.model.network == "lss":
+            return rays / (rays @ camera.rotation[:, 2:])  # the original's depth is along the axis
+        # Depth along the ground, so that an upright surface is in one bin from top to bottom.
+        return rays / np.hypot(rays[..., :1], rays[..., 1:2]).clip(1e-3)
+
+    def _imaged(self, directions: Array) -> Array:
+        return np.where(self.source.project_rays(directions)[1][..., None], directions, np.nan)
+
     @cached_property
     def _directions(self) -> Array:
-        """(rows, columns, 3) in the ego frame, scaled so that each reaches one metre of depth."""
-        camera, stride = self.view.assumed, self.config.model.stride
+        """(rows, columns, 3): those of the frustum's pixels."""
+        size = self.view.assumed.size
+        stride = self.config.model.stride
         if self.config.model.network == "lss":
-            # The original's frustum runs from the first pixel to the last, and its depth is along the axis.
-            pixels = np.meshgrid(*(np.linspace(0, side - 1, side // stride) for side in camera.size))
-            rays = camera.rays(np.stack(pixels, axis=-1))
-            return rays / (rays @ camera.rotation[:, 2:])
-        # Depth along the ground, so that an upright surface is in one bin from top to bottom.
-        rays = camera.rays(pixel_grid(camera.size, stride))
-        return rays / np.hypot(rays[..., :1], rays[..., 1:2]).clip(1e-3)
+            # The original's frustum runs from the first pixel to the last.
+            pixels = np.meshgrid(*(np.linspace(0, side - 1, side // stride) for side in size))
+            return self._directions_of(np.stack(pixels, axis=-1))
+        return self._directions_of(pixel_grid(size, stride))
 
     @cached_property
     def rays(self) -> Array:
         """The scaled directions, with NaN where the real camera saw nothing."""
-        return np.where(self.source.project_rays(self._directions)[1][..., None], self._directions, np.nan)
+        return self._imaged(self._directions)
+
+    @cached_property
+    def outlines(self) -> GroundOutlines:
+        """The ground that the view looks at, within the model's range of depths."""
+        width, height = self.view.assumed.size
+        across = np.linspace(-0.5, width - 0.5, _OUTLINE_COLUMNS)
+        down = np.linspace(-0.5, height - 0.5, _OUTLINE_ROWS)
+        rays = self._imaged(self._directions_of(np.stack(np.meshgrid(across, down), axis=-1)))
+        return GroundOutlines.of(self.source.position, rays, self.config.model.depth)
 
     @cached_property
     def cues(self) -> Array:
@@ -95,6 +119,11 @@ class Placement:
     @cached_property
     def cues(self) -> Array:
         return np.stack([sight.cues for sight in self.sights])
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        views = [(sight.outlines, self.grid_from_ego.get(sight.name, IDENTITY)) for sight in self.sights]
+        return draw_coverage(views, self.sights[0].config.grid)
 
 
 def sights_of(rig: Rig, card: Card) -> list[Sight]:
