@@ -58,6 +58,7 @@ _PLAIN_NAMES = {
     "movable_object.barrier": "barrier",
     "movable_object.trafficcone": "cone traffic_cone trafficcone movable_object.traffic_cone",
 }
+_NUSCENES_FAMILIES = ("vehicle", "human", "movable_object", "static_object", "animal")
 _CATEGORIES = {name: category for category, names in _PLAIN_NAMES.items() for name in names.split()}
 
 
@@ -110,6 +111,12 @@ def standard_class(name: str) -> MapClass:
     if key in MAP_LAYER_ROLES:
         return MapClass(name, MAP_LAYER_ROLES[key], layers=(key,))
     return MapClass(name, "obstacle", categories=(key,))
+
+
+def is_standard(name: str) -> bool:
+    """Whether the name alone tells what the class is."""
+    entry = standard_class(name)
+    return bool(entry.layers) or entry.categories[0].partition(".")[0] in _NUSCENES_FAMILIES
 
 
 def class_table(

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bev.datasets.opening import open_dataset
+from bev.datasets.splits import training_split
 from bev.pipelines.evaluate import evaluate
 from bev.pipelines.train import train
 from bev.runtime.config import load_config
@@ -20,7 +21,7 @@ HELD_OUT = "scene-0062 scene-0219 scene-0465 scene-0599 scene-0863 scene-1084".s
 def with_held_out_scenes(data: Path, held_out: list[str], root: Path) -> Path:
     """A root of links to the data, whose splits leave the real validation split out altogether."""
     dataset, tables = open_dataset(data), root / "v1.0-trainval"
-    scenes = np.unique(dataset.scenes[dataset.select(dataset.default_split("train"))]).tolist()
+    scenes = np.unique(dataset.scenes[training_split(dataset).indices]).tolist()
     tables.mkdir(parents=True)
     for entry in (*data.iterdir(), *(data / tables.name).iterdir()):
         if entry.name not in (tables.name, "splits.json"):

@@ -9,6 +9,7 @@ from bev.arrays import Array
 from bev.classes import class_table, names_of
 from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.opening import open_dataset
+from bev.datasets.splits import scoring_name, training_split
 from bev.geometry.grid import Grid
 from bev.metrics.iou import IoU
 
@@ -24,7 +25,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     dataset = open_dataset(parser.parse_args().data)
-    train, val = (dataset.select(dataset.default_split(purpose)) for purpose in ("train", "val"))
+    train = training_split(dataset).indices
+    val = dataset.select(scoring_name(dataset))
     table = labelled_classes(dataset, val, class_table())
 
     def labels(indices: Array, protocol: str) -> Iterator[Array]:

@@ -1,16 +1,19 @@
 """What every dataset gives: frames, grouped in scenes, grouped in splits."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from bev.arrays import Array
 from bev.datasets.images import ImageSource
+from bev.datasets.rasters import Raster
 from bev.documents import read_json
-from bev.errors import InputError, unknown
+from bev.errors import InputError, notice, unknown
 from bev.geometry.boxes import Boxes
 from bev.geometry.poses import IDENTITY
 from bev.geometry.rig import Rig
@@ -25,7 +28,7 @@ class Truth:
 
     boxes: Boxes | None = None
     map: Mapping[str, MapLayer] = field(default_factory=dict)  # by the map expansion's layer names
-    rasters: Mapping[str, Path] = field(default_factory=dict)
+    rasters: Mapping[str, Raster] = field(default_factory=dict)
     depths: Mapping[str, Callable[[], Array]] = field(default_factory=dict)  # by camera, in the simulator
 
 
@@ -88,23 +91,72 @@ class Dataset(ABC):
         """Which of day, night and rain the frame is known to be."""
         return []
 
-    def select(self, split: str) -> Array:
-        splits = {**self.splits(), EVERYTHING: np.unique(self.scenes).tolist()}
+    def scenes_of(self, split: str) -> set[str]:
+        """Those of a split's scenes that this data holds. `a+b` is two splits together."""
+        present = set(self._frame_counts)
+        if split == EVERYTHING:
+            return present
+        splits, own = self._splits
         if split not in splits:
-            raise InputError(f"{self.root}: {unknown('split', split, splits)}")
-        indices = np.flatnonzero(np.isin(self.scenes, splits[split]))
-        if not len(indices):
+            if "+" in split:
+                return {scene for part in split.split("+") for scene in self.scenes_of(part)}
+            raise InputError(f"{self.root}: {unknown('split', split, [*splits, EVERYTHING])}")
+        for scene in own.get(split, ()):
+            if scene not in present:
+                raise InputError(f"{self.root}: splits.json, '{split}': {unknown('scene', scene, sorted(present))}")
+        return present & set(splits[split])
+
+    def select(self, split: str, images: bool = True) -> Array:
+        """The indices of a split's frames. Unless `images` is false, scenes that have none are left out."""
+        return self.frames_in(self.scenes_of(split), split, images)
+
+    def frames_in(self, scenes: set[str], split: str, images: bool = True) -> Array:
+        """As `select`, for any scenes; `split` names them in messages."""
+        if not scenes:
             raise InputError(f"{self.root}: split '{split}' is empty: none of its scenes is in this data")
-        return indices
+        kept = {scene for scene in scenes if not images or self.has_images(scene)}
+        if not kept:
+            example = next(iter(self.frame(self._first_frames[min(scenes)]).images.values()))
+            raise InputError(
+                f"{self.root}: no scene of split '{split}' has its images ({example} is missing); "
+                "unpack the archives that hold them, or choose another split"
+            )
+        if absent := scenes - kept - self._reported_absent:
+            self._reported_absent.update(absent)
+            notice(
+                f"Leaving out {len(scenes - kept)} of the {len(scenes)} scenes of '{split}': their images are not in "
+                f"{self.root}, as after a partial download."
+            )
+        return np.flatnonzero(np.isin(self.scenes, list(kept)))
+
+    def has_images(self, scene: str) -> bool:
+        """Whether any image of the scene's first, middle or last frame is there. A download splits between scenes."""
+        first, count = self._first_frames[scene], self._frame_counts[scene]
+        frames = map(self.frame, (first, first + count // 2, first + count - 1))
+        sources = (source for frame in frames for source in frame.images.values())
+        return any(not isinstance(source, Path) or source.exists() for source in sources)
 
     def default_split(self, purpose: str) -> str:
-        """The first split with frames that is named for `purpose` ("train" or "val"), else everything."""
-        for name, scenes in self.splits().items():
-            words = name.lower().replace("-", "_").split("_")
-            named = any(word.startswith(purpose) and word != "trainval" for word in words)
-            if named and (name in self.own_splits() or np.isin(self.scenes, scenes).any()):
-                return name
-        return EVERYTHING
+        from bev.datasets.splits import scoring_name, training_split
+
+        return scoring_name(self) if purpose == "val" else training_split(self).name
+
+    @cached_property
+    def _splits(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        return self.splits(), self.own_splits()
+
+    @cached_property
+    def _first_frames(self) -> dict[str, int]:
+        names, firsts = np.unique(self.scenes, return_index=True)
+        return dict(zip(names.tolist(), firsts.tolist(), strict=True))
+
+    @cached_property
+    def _frame_counts(self) -> dict[str, int]:
+        return Counter(self.scenes.tolist())
+
+    @cached_property
+    def _reported_absent(self) -> set[str]:
+        return set()
 
     def own_splits(self) -> dict[str, list[str]]:
         return {}

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import standard_category
+from bev.classes import is_standard, standard_category
 from bev.datasets.frame import Dataset, Frame, Truth, read_splits
 from bev.datasets.images import IMAGE_SUFFIXES, ImageSource
 from bev.datasets.matching import match_names, match_times, natural_key
+from bev.datasets.rasters import Raster, white_is_ignored
 from bev.datasets.video import VIDEO_SUFFIXES, Video
 from bev.documents import read_json
 from bev.errors import InputError, concerning, notice
@@ -67,6 +68,12 @@ class Recording:
             notice(f"{folder}: {partial_frames} of {len(frames)} frames lack a camera, and use the others.")
         return cls(folder, rig, frames)
 
+    @cached_property
+    def raster_folders(self) -> dict[Path, bool]:
+        """Each class's folder of label rasters, and whether 255 means unlabelled there."""
+        folders = [folder for folder in visible_entries(self.folder / "labels") if folder.is_dir()]
+        return {folder: white_is_ignored(sorted(folder.glob("[!.]*.png"))) for folder in folders}
+
 
 def _camera_sources(folder: Path, rig: Rig) -> dict[str, list[Path] | Video]:
     sources: dict[str, list[Path] | Video] = {}
@@ -111,7 +118,7 @@ class Recordings(Dataset):
     def truth(self, index: int) -> Truth:
         if self._own_classes is None:
             categories = self.categories(np.arange(len(self)))
-            self._own_classes = frozenset(name for name in categories if not name.startswith(("vehicle", "human")))
+            self._own_classes = frozenset(name for name in categories if not is_standard(name))
             if self._own_classes:  # a typo would otherwise pass for background
                 names = ", ".join(map(repr, sorted(self._own_classes)))
                 notice(f"{self.root}: boxes of {names} are neither vehicles nor pedestrians, but classes of their own.")
@@ -144,10 +151,10 @@ class Recordings(Dataset):
         x, y, z, *_, yaw = numbers.T
         return Boxes(planar_pose(x, y, yaw, z), numbers[:, 3:6], categories, np.zeros(len(rows), bool))
 
-    def _rasters(self, index: int) -> dict[str, Path]:
+    def _rasters(self, index: int) -> dict[str, Raster]:
         recording, name, _ = self._frames[index]
-        paths = (folder / f"{name}.png" for folder in visible_entries(recording.folder / "labels"))
-        return {path.parent.name: path for path in paths if path.is_file()}
+        paths = {folder / f"{name}.png": ignored for folder, ignored in recording.raster_folders.items()}
+        return {path.parent.name: Raster(path, ignored) for path, ignored in paths.items() if path.is_file()}
 
 
 def _rig_in(folder: Path) -> Rig | None:

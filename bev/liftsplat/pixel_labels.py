@@ -2,46 +2,92 @@
 
 from collections.abc import Mapping, Sequence
 
+import cv2
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.labels import IGNORED
+from bev.classes import ClassTable
+from bev.datasets.rasters import IGNORED
 from bev.geometry.boxes import Boxes, entry_distance
+from bev.geometry.frustum import frustum_cells
 from bev.runtime.sights import Placement, Sight
 
 _ONE_SURFACE = 1.4  # the farthest of its points in a frustum pixel, over the nearest
 _INTO_BOX = 0.5  # metres behind a box's face at which its features are wanted
+_TALLEST_OBJECT = 4.5  # metres: a double-decker bus
+_LOWEST_OBJECT = 1 / 3  # of the camera's height, which gives the scale of the vehicle's world
 
 
 def pixel_labels(
-    placement: Placement, boxes: Boxes | None, labels: Array, measured: Array | float = np.nan
+    placement: Placement, boxes: Boxes | None, labels: Array, table: ClassTable, measured: Array | float = np.nan
 ) -> tuple[Array, Array]:
     """Depth (views, rows, columns), NaN where unknown, and classes (views, rows, columns, classes).
 
-    `boxes` and the map's `labels` are in the grid's frame. Depth is a box's, else `measured`, else the road's.
+    `boxes` and the map's `labels` are in the grid's frame. A class of `table` that is neither flat nor has categories
+    is known by its footprint alone. Depth is a box's, else `measured`, else the road's.
     """
     config = placement.sights[0].config
-    (origins, rays), (slope, height, _) = placement.rays, np.moveaxis(placement.cues, -1, 0)
+    origins, rays = placement.rays
+    slope, height, _ = np.moveaxis(placement.cues, -1, 0)
+    is_flat = np.array([entry.is_flat for entry in table])
+    has_boxes = np.array([bool(entry.categories) and boxes is not None for entry in table])
+    has_footprints = ~is_flat & ~has_boxes
+
+    # To begin with, every ray ends on the ground or in the sky.
     to_ground = height / np.maximum(-slope, 1e-6)
     ground_cells = config.grid.cells(origins[:, None, None] + rays * to_ground[..., None])
-    classes = np.pad(labels.reshape(len(labels), -1), ((0, 0), (0, 1)), constant_values=IGNORED).T[ground_cells]
-    classes[slope >= 0] = 0
-    is_object = np.array([not entry.is_flat for entry in config.table])
+    labels_by_cell = np.pad(labels.reshape(len(labels), -1), ((0, 0), (0, 1)), constant_values=IGNORED).T
+    classes = labels_by_cell[ground_cells]
+    is_labelled = (labels != IGNORED).any(axis=(1, 2))
+    classes[slope >= 0] = np.where(is_flat | is_labelled, 0, IGNORED)
+    classes[..., has_boxes] = 0
     # Off the road, a ray may as well have met a wall or a hedge first.
-    depth = np.where((classes[..., ~is_object] == 1).any(axis=-1), to_ground, np.nan)
+    depth = np.where((classes[..., is_flat] == 1).any(axis=-1), to_ground, np.nan)
     depth = np.where(np.isnan(measured), depth, measured)
+    ray_ends = to_ground
+
     if boxes is not None:
-        classes[..., is_object] = 0
         boxes = boxes[np.hypot(*boxes.centres[:, :2].T) < config.model.depth[1] * 1.2]
-        if len(boxes):
-            distance, nearest = _nearest_boxes(placement, boxes)
-            members = np.stack([entry.covers(boxes.categories) for entry in config.table], axis=1).astype(np.uint8)
-            members[boxes.hidden] = IGNORED
-            hit = distance < np.maximum(to_ground * 1.3, 0)
-            classes[hit] = members[nearest[hit]]
-            depth[hit] = np.where(boxes.hidden[nearest[hit]], np.nan, distance[hit] + _INTO_BOX)
+    if boxes is not None and len(boxes):
+        distance, nearest = _nearest_boxes(placement, boxes)
+        members = np.stack([entry.covers(boxes.categories) for entry in table], axis=1).astype(np.uint8)
+        members[boxes.hidden] = IGNORED
+        members[:, has_footprints] = IGNORED
+        hit = distance < np.maximum(to_ground * 1.3, 0)
+        classes[hit] = members[nearest[hit]]
+        depth[hit] = np.where(boxes.hidden[nearest[hit]], np.nan, distance[hit] + _INTO_BOX)
+        ray_ends = np.where(hit, distance, to_ground)
+
+    # A footprint has no height. A ray that crosses it near the ground shows the object; a higher one may.
+    if (labels[has_footprints] == 1).any():
+        may_show, shows = _rays_over(placement, labels[has_footprints] == 1, ray_ends)
+        classes[may_show] = IGNORED
+        classes[..., has_footprints] = np.where(shows, 1, classes[..., has_footprints])
+        depth = np.where(may_show, measured, depth)
+
     classes[np.isnan(rays[..., 0])] = IGNORED
     return depth.astype(np.float32), classes
+
+
+def _rays_over(placement: Placement, footprints: Array, ray_ends: Array) -> tuple[Array, Array]:
+    """Which rays may meet any of the (classes, rows, columns) footprints' objects, and which surely meet each class's.
+
+    The results are (views, rows, columns) and (views, rows, columns, classes).
+    """
+    grid = placement.sights[0].config.grid
+    slope, camera_height, _ = np.moveaxis(placement.cues[..., None], -2, 0)
+    steps = np.arange(0, grid.reach, grid.cell)
+    cells = frustum_cells(*placement.rays, steps, grid)  # (views, rows, columns, steps)
+    cells[steps > ray_ends[..., None] + grid.cell] = grid.count
+    heights = camera_height + slope * steps
+
+    def crosses(layer: Array, below: Array | float) -> Array:
+        return (np.append(layer, False).take(cells) & (heights < below)).any(axis=-1)
+
+    # Grown by a cell, since an object reaches beyond the cells whose centres it covers.
+    grown = cv2.dilate(footprints.any(axis=0).view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    shows = [crosses(layer, _LOWEST_OBJECT * camera_height) for layer in footprints]
+    return crosses(grown, _TALLEST_OBJECT), np.stack(shows, axis=-1)
 
 
 def measured_depths(sights: Sequence[Sight], points: Mapping[str, Array]) -> Array:

@@ -5,21 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from bev.arrays import Array
+from bev.classes import MapClass
 from bev.datasets.depth_labels import DepthLabels
 from bev.datasets.frame import Dataset
-from bev.datasets.labels import PROTOCOLS, draw_labels
+from bev.datasets.labels import PROTOCOLS, draw_labels, with_sources_in
+from bev.geometry.camera import Camera
 from bev.geometry.frustum import SplatTable
-from bev.geometry.poses import IDENTITY, random_turn
+from bev.geometry.miscalibration import miscalibrated
+from bev.geometry.poses import IDENTITY, invert
+from bev.geometry.views import View
 from bev.liftsplat import augment
 from bev.liftsplat.network import Views
 from bev.liftsplat.pixel_labels import measured_depths, pixel_labels
 from bev.ops.splat import Table
 from bev.planning.driven import TIMES, DrivenPaths
 from bev.runtime.card import Card
-from bev.runtime.sights import Placement, ego_motion, sights_of, view_images
+from bev.runtime.sights import Placement, Sight, ego_motion, sights_of, view_images
 
 
 class Sample(NamedTuple):
@@ -38,52 +43,63 @@ class Batch(NamedTuple):
 
 
 class Samples:
+    """Training samples of some of a dataset's frames: augmented views, their frustums, and every target."""
+
     def __init__(self, dataset: Dataset, indices: Array, card: Card, driven: DrivenPaths | None = None) -> None:
-        self._dataset, self._card, self._driven, data = dataset, card, driven, card.config.data
+        data = card.config.data
+        self._dataset = dataset
+        self._card = card
+        self._driven = driven
+        self._table = with_sources_in(dataset, indices, card.table)
         self._depths = DepthLabels(dataset, indices, data.depth) if data.depth else None
-        # Neighbouring frames are much alike, so a short scene is worth more than its length.
-        _, scenes, lengths = np.unique(dataset.scenes[indices], return_inverse=True, return_counts=True)
-        self._indices = np.repeat(
-            indices,
-            np.round((np.percentile(lengths[scenes], 50) / lengths) ** data.balance).clip(1).astype(int)[scenes],
-        )
+        self._indices = _balanced(indices, dataset.scenes[indices], data.balance)
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def draw(self, position: int, rng: np.random.Generator) -> Sample:
-        config, index = self._card.config, self._indices[position]
-        frame, truth = self._dataset.frame(index), self._dataset.truth(index)
-        frame = frame.seen_by(config.data.cameras) if config.data.cameras else frame
-        sights = augment.drop_cameras(sights_of(frame.rig.subset(frame.images), self._card), config.augment, rng)
+        config = self._card.config
+        index = self._indices[position]
+        frame = self._dataset.frame(index)
+        frame = frame.seen_by(config.data.cameras or frame.images)
+        truth = self._dataset.truth(index)
+
+        # The network is told of a rig that is a little off, and its views are formed by that rig.
+        told_rig = miscalibrated(frame.rig, config.augment.extrinsics, rng) if config.augment.extrinsics else frame.rig
+        sights = augment.drop_cameras(sights_of(told_rig, self._card), config.augment, rng)
         sights = [augment.jitter_view(sight, config.augment, rng) for sight in sights]
         images = view_images(sights, frame.images)
         augment.jitter_colours(images, config.augment, rng)
 
-        grid_from_ego, motion = augment.random_grid_from_ego(config.augment, rng), ego_motion(frame, config)
+        grid_from_ego = augment.random_grid_from_ego(config.augment, rng)
+        motion = ego_motion(frame, config)
         placement = Placement(sights, {name: grid_from_ego @ motion.get(name, IDENTITY) for name in frame.rig})
         protocol = PROTOCOLS[config.data.protocol]
-        labels = draw_labels(frame, truth, config.table, config.grid, protocol, grid_from_ego)
-        arrays = {"images": images, "cues": placement.cues, "labels": labels[None]}
-        arrays["grid_from_ego"] = grid_from_ego[None, :2, :2].astype(np.float32)
-        measured = measured_depths(sights, self._depths.points(index, frame) if self._depths else {})
+        labels = draw_labels(frame, truth, self._table, config.grid, protocol, grid_from_ego)
+        arrays = {
+            "images": images,
+            "cues": placement.cues,
+            "labels": labels[None],
+            "grid_from_ego": grid_from_ego[None, :2, :2].astype(np.float32),
+        }
+
+        # What a pixel shows depends on where its camera really pointed.
+        true_placement = placement
+        if config.augment.extrinsics:
+            true_sights = [_as_mounted(sight, frame.rig[sight.name]) for sight in sights]
+            true_placement = Placement(true_sights, placement.grid_from_ego)
+        depths = measured_depths(true_placement.sights, self._depths.points(index, frame) if self._depths else {})
         if config.model.network == "fast" and (config.loss.depth or config.loss.pixels):
             boxes = truth.boxes and truth.boxes.moved(grid_from_ego @ protocol.ego_from_world(frame))
-            measured, arrays["pixel_classes"] = pixel_labels(placement, boxes, labels, measured)
-        arrays["pixel_depths"] = measured
+            table = tuple(_by_raster(entry) if entry.name in truth.rasters else entry for entry in self._table)
+            depths, arrays["pixel_classes"] = pixel_labels(true_placement, boxes, labels, table, depths)
+        arrays["pixel_depths"] = depths
+
         if config.loss.plan:
-            known = (
-                [each[index] for each in self._driven]
-                if self._driven
-                else [np.full(3, np.nan), np.full((len(TIMES), 2), np.nan)]
-            )
-            arrays["ego_states"], arrays["futures"] = (each[None].astype(np.float32) for each in known)
-        if config.augment.extrinsics:
-            poses = {
-                name: pose @ random_turn(config.augment.extrinsics, rng)
-                for name, pose in placement.grid_from_ego.items()
-            }
-            placement = Placement(sights, poses)
+            ego_state = self._driven.ego_states[index] if self._driven else np.full(3, np.nan)
+            future = self._driven.futures[index] if self._driven else np.full((len(TIMES), 2), np.nan)
+            arrays["ego_states"] = ego_state[None].astype(np.float32)
+            arrays["futures"] = future[None].astype(np.float32)
         return Sample(placement.table, arrays)
 
     @staticmethod
@@ -92,6 +108,25 @@ class Samples:
         tensors = {name: torch.from_numpy(array) for name, array in joined.items()}
         table = Table.of(SplatTable.join([sample.table for sample in samples]))
         return Batch(Views(tensors.pop("images"), tensors.pop("cues"), table), **tensors)
+
+
+def _balanced(indices: Array, scenes: Array, balance: float) -> Array:
+    """Repeats the frames of short scenes: neighbouring frames are much alike, so each of those is worth more."""
+    _, scene_of_frame, lengths = np.unique(scenes, return_inverse=True, return_counts=True)
+    typical_length = np.median(lengths[scene_of_frame])
+    repeats = np.round((typical_length / lengths) ** balance).clip(1).astype(int)
+    return np.repeat(indices, repeats[scene_of_frame])
+
+
+def _as_mounted(sight: Sight, true_camera: Camera) -> Sight:
+    """The same pixels, with the rays that they really have."""
+    true_from_told = true_camera.ego_from_camera @ invert(sight.source.ego_from_camera)
+    view = View(sight.view.camera.moved(true_from_told), sight.view.assumed.moved(true_from_told))
+    return Sight(sight.name, true_camera, view, sight.config)
+
+
+def _by_raster(entry: MapClass) -> MapClass:
+    return replace(entry, categories=())
 
 
 class Mixture:

@@ -12,6 +12,7 @@ from bev.classes import ClassTable, MapClass, names_of
 from bev.datasets.frame import Dataset, Frame
 from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.opening import refuse_broken_images
+from bev.datasets.splits import scoring_name
 from bev.geometry.grid import Grid
 from bev.metrics.iou import iou, overlap_counts
 from bev.metrics.planning import PlanScores
@@ -70,8 +71,8 @@ def evaluation(
     model: Predictor, dataset: Dataset, split: str = "", change: Callable[[int, Frame], Frame] | None = None
 ) -> Evaluation:
     """`change` alters each frame before the model sees it. Under `torchrun`, each process scores its share."""
-    split = split or dataset.default_split("val")
-    indices = dataset.select(split)
+    split = split or scoring_name(dataset)
+    indices = dataset.select(split, images=isinstance(model, Model))
     own = np.array_split(indices, world_size())[rank()]
     if isinstance(model, Model):
         refuse_broken_images(dataset, own)

@@ -7,8 +7,7 @@ import numpy as np
 
 from bev.datasets.frame import Dataset, Frame
 from bev.errors import InputError
-from bev.geometry.poses import random_turn
-from bev.geometry.rig import Rig
+from bev.geometry.miscalibration import miscalibrated
 from bev.pipelines.evaluate import evaluation
 from bev.runtime.model import Model
 
@@ -29,18 +28,11 @@ def _dropped(model: Model, datasets: Sequence[Dataset]) -> Cases:
 
 
 def _noisy(model: Model, datasets: Sequence[Dataset]) -> Cases:
-    def miscalibrated(degrees: float) -> Change:
-        def change(index: int, frame: Frame) -> Frame:
-            rng = np.random.default_rng(index)
-            poses = {name: camera.ego_from_camera @ random_turn(degrees, rng) for name, camera in frame.rig.items()}
-            return replace(
-                frame, rig=Rig({name: replace(frame.rig[name], ego_from_camera=poses[name]) for name in poses})
-            )
-
-        return change
+    def turned(degrees: float) -> Change:
+        return lambda index, frame: replace(frame, rig=miscalibrated(frame.rig, degrees, np.random.default_rng(index)))
 
     for degrees in (0, 0.5, 1, 2, 4):
-        yield f"{degrees:g} degrees", datasets[0], miscalibrated(degrees)
+        yield f"{degrees:g} degrees", datasets[0], turned(degrees)
 
 
 def _added(model: Model, datasets: Sequence[Dataset]) -> Cases:

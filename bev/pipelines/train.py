@@ -8,10 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from bev.arrays import Array
-from bev.classes import names_of
-from bev.datasets.frame import EVERYTHING, Dataset, describe
+from bev.classes import is_standard, names_of
+from bev.datasets.frame import Dataset, describe
 from bev.datasets.labels import labelled_classes
 from bev.datasets.opening import open_dataset, refuse_broken_images
+from bev.datasets.splits import choose_splits, scored_after_training, training_split
 from bev.errors import concerning, notice
 from bev.geometry.faults import refuse_faults
 from bev.geometry.views import field_of_view
@@ -33,15 +34,17 @@ from bev.training.run import Run
 def train(
     config: Config, dataset: Dataset, run: Run, start_from: str | Path | None = None, trust_rig: bool = False
 ) -> Effort:
-    split = config.data.train_split or dataset.default_split("train")
-    indices = dataset.select(split)
+    data = config.data
+    training, validation = choose_splits(dataset, data.train_split, data.val_split, data.allow_overlap)
+    indices = training.indices
     refuse_broken_images(dataset, indices)
-    if val_split := validation_split(config, dataset):
-        refuse_broken_images(dataset, dataset.select(val_split))
-    notice(f"Training on {describe(dataset, split, indices)}.")
-    config = replace(config, classes=names_of(labelled_classes(dataset, indices, config.table)))
+    if validation:
+        refuse_broken_images(dataset, validation.indices)
+    trained_on = describe(dataset, training.name, indices)
+    notice(f"Training on {trained_on}.")
+    config = _with_labelled_classes(config, dataset, indices)
     config, driven, templates = _prepare_planning(config, dataset, indices)
-    card = _card(config, dataset, indices, describe(dataset, split, indices), trust_rig)
+    card = _card(config, dataset, indices, trained_on, trust_rig)
 
     lightning.seed_everything(config.seed, verbose=False)
     network = starting_network(card.config, start_from or config.model.start, run.resumes)
@@ -49,23 +52,39 @@ def train(
         network.shoot.use(templates)
 
     def score() -> float:
+        assert validation is not None
         model = Model(card, TorchEngine(deepcopy(network), str(next(network.parameters()).device)), trust_rig)
-        return float(np.mean([*evaluate(model, dataset, val_split)["iou"][config.data.protocol].values()] or 0))
+        scores = evaluate(model, dataset, validation.name)["iou"][data.protocol]
+        return float(np.mean([*scores.values()] or 0))
 
     samples = Samples(dataset, indices, card, driven)
-    source = Mixture(samples, _mixed_in(card), config.data.mix_share) if config.data.mix else samples
-    return fit(LiftSplatTask(network), source, card.config, run, card.metadata(), score if val_split else None)
+    scored_scenes = dataset.scenes_of(validation.name) if validation and not data.allow_overlap else set()
+    source = Mixture(samples, _mixed_in(card, scored_scenes), data.mix_share) if data.mix else samples
+    return fit(LiftSplatTask(network), source, card.config, run, card.metadata(), score if validation else None)
 
 
 def validation_split(config: Config, dataset: Dataset) -> str:
     """Empty if there is nothing to score on."""
-    split = config.data.val_split or dataset.default_split("val")
-    return "" if split == "none" or (split == EVERYTHING and not config.data.val_split) else split
+    return scored_after_training(dataset, config.data.val_split)
 
 
-def _mixed_in(card: Card) -> Samples:
+def _with_labelled_classes(config: Config, dataset: Dataset, indices: Array) -> Config:
+    """Without the classes that these frames do not label."""
+    table = labelled_classes(dataset, indices, config.table)
+    definitions = {name: each for name, each in config.class_table.items() if name in names_of(table)}
+    for entry in table:
+        has_role = entry.name in definitions and definitions[entry.name].role
+        if entry.role == "obstacle" and not (has_role or entry.categories or entry.layers or is_standard(entry.name)):
+            notice(f"Planners will take {entry.name} for an obstacle; class_table.{entry.name}.role= says otherwise.")
+    return replace(config, classes=names_of(table), class_table=definitions)
+
+
+def _mixed_in(card: Card, scored_scenes: set[str]) -> Samples:
     dataset = open_dataset(card.config.data.mix)
-    refuse_broken_images(dataset, indices := dataset.select(dataset.default_split("train")))
+    split = training_split(dataset)
+    # The second dataset may be another cut of the first, as nuScenes' mini is of its trainval.
+    indices = dataset.frames_in(set(dataset.scenes[split.indices].tolist()) - scored_scenes, split.name)
+    refuse_broken_images(dataset, indices)
     plain = replace(card.config, data=replace(card.config.data, cameras=(), depth=""))
     return Samples(dataset, indices, Card(plain, card.rig, card.trained_on))
 

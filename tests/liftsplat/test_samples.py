@@ -24,7 +24,7 @@ class Beacon(Dataset):
     """One small box at a known place, a bright spot in the images. The vehicle tilts, and moves between exposures."""
 
     scenes = np.array(["only"])
-    categories = splits = None
+    splits = None
 
     def __init__(self, rng, moving):
         self.pose = planar_pose(300, -80, 2.0) @ turn(1, 0.03 * moving)
@@ -44,6 +44,9 @@ class Beacon(Dataset):
                     images[name], np.round(pixel[0] * 16).astype(int).tolist(), 5 * 16, (255,) * 3, -1, cv2.LINE_AA, 4
                 )
         return Frame("beacon", images, RIG, self.pose, self.exposures)
+
+    def categories(self, indices):
+        return {"vehicle.car"}
 
     def truth(self, index):
         box = planar_pose(*self.point[:2], 0, self.point[2])[None]

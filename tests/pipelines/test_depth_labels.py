@@ -19,7 +19,9 @@ def disagreement(dataset, index, source, model):
     placement = Placement(sights_of(frame.rig, model.card), ego_motion(frame, config))
     measured = measured_depths(placement.sights, DepthLabels(dataset, np.array([index]), source).points(index, frame))
     labels = draw_labels(frame, truth, config.table, config.grid, PROTOCOLS["exact"])
-    derived = pixel_labels(placement, truth.boxes.moved(PROTOCOLS["exact"].ego_from_world(frame)), labels)[0]
+    derived = pixel_labels(
+        placement, truth.boxes.moved(PROTOCOLS["exact"].ego_from_world(frame)), labels, config.table
+    )[0]
     errors = np.abs(measured / derived - 1)[derived < 20]
     return np.nanmedian(errors), np.isfinite(errors).sum()
 
