@@ -1,7 +1,6 @@
 """Writing files so that a crash leaves the old one or the new one, never a part."""
 
 import os
-import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bev.errors import InputError
+from bev.outputs import Output
 
 
 @contextmanager
@@ -30,15 +30,8 @@ def atomic(path: Path) -> Iterator[Path]:
 @contextmanager
 def new_folder(path: Path, last: str = "") -> Iterator[Path]:
     """Yield a hidden folder to fill; if the block succeeds, its entries move to `path`, and `last` last."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} exists; give a new or empty folder")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Inside the folder if it is there: it may be a disk of its own.
-    with tempfile.TemporaryDirectory(prefix=".draft", dir=path if path.exists() else path.parent) as folder:
-        yield Path(folder)
-        path.mkdir(exist_ok=True)
-        for entry in sorted(Path(folder).iterdir(), key=lambda entry: entry.name == last):
-            entry.rename(path / entry.name)
+    with Output() as output:
+        yield output.new_folder(path, last)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
