@@ -4,6 +4,7 @@ image:
 model:
   network: lss
   backbone: efficientnet-b0
+  padding: symmetric  # as the ImageNet tensors and the released checkpoint were trained
   pooling: cumsum
   channels: 64
   stride: 16

@@ -38,7 +38,12 @@ class Original:
 
     def network(self) -> Any:
         with mock.patch.object(EfficientNet, "from_pretrained", EfficientNet.from_name):
-            return self._models.compile_model(_GRID, self._settings, outC=1)
+            network = self._models.compile_model(_GRID, self._settings, outC=1)
+        # As under efficientnet-pytorch 0.7.0, which it pins.
+        for layer in network.modules():
+            if isinstance(getattr(layer, "static_padding", None), torch.nn.ZeroPad2d):
+                layer.static_padding = torch.nn.ZeroPad2d(layer.kernel_size[0] // 2)
+        return network
 
     def splat(self) -> Any:
         """Its geometry, lift and splat alone: takes the camera head's output in place of images."""

@@ -1,6 +1,10 @@
 """Opening our FlowNet weights, and checkpoints of ClementPinard/FlowNetPytorch."""
 
 from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from bev.documents import convert
 from bev.errors import InputError
@@ -22,22 +26,47 @@ _OUR_NAMES = {
     **{f"deconv{5 - index}": f"expand.{index}.features" for index in range(4)},
     **{f"upsampled_flow{6 - index}_to_{5 - index}": f"expand.{index}.carry" for index in range(4)},
 }
+# RGB. Its released weights were trained with this, and its run_inference.py uses it for every checkpoint.
+# Its training script has had the reverse since January 2020 (commit 53248d1).
+_RELEASED_MEAN = (0.411, 0.432, 0.45)
 
 
 def open_flownet(path: Path) -> tuple[FlowNet, dict[str, str]]:
+    """The network, in evaluation mode, and its metadata."""
     if path.suffix.lower() == ".safetensors":
         tensors, metadata = read_weights(path)
         config = convert(unstamp(metadata, "flow", "config")[0], FlowConfig)
     else:
         stored, beside = read_foreign(path)
-        if any(name.partition(".")[0] not in _OUR_NAMES for name in stored):
-            raise InputError("a PyTorch checkpoint, but not one of FlowNetPytorch")
-        model = {"network": "C" if "conv_redir.0.weight" in stored else "S", "unit": beside.get("div_flow", 20)}
-        model |= {"width": 1, "batch_norm": "conv1.1.weight" in stored, "reach": 20, "stride": 2}
-        config = FlowConfig(model=convert({**model, "cosine": False, "pyramid": False}, FlowNetConfig))
-        tensors, metadata = {}, stamp("flow", "a checkpoint of FlowNetPytorch", config=config)
-        for name, tensor in stored.items():
-            layer, _, rest = name.partition(".")
-            tensors[f"{_OUR_NAMES[layer]}.{rest.removeprefix('0.') if layer.startswith('deconv') else rest}"] = tensor
-    restore(network := FlowNet(config.model), tensors)
+        tensors = _renamed(stored)
+        config = FlowConfig(model=_their_network(stored, beside))
+        metadata = stamp("flow", "a checkpoint of FlowNetPytorch", config=config)
+    with torch.random.fork_rng(devices=[]):
+        network = FlowNet(config.model)
+    restore(network, tensors)
     return network.eval(), metadata
+
+
+def _renamed(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    tensors = {}
+    for name, tensor in stored.items():
+        layer, _, rest = name.partition(".")
+        if layer not in _OUR_NAMES:
+            raise InputError("a PyTorch checkpoint, but not one of FlowNetPytorch")
+        tensors[f"{_OUR_NAMES[layer]}.{rest.removeprefix('0.') if layer.startswith('deconv') else rest}"] = tensor
+    return tensors
+
+
+def _their_network(stored: dict[str, Tensor], beside: dict[str, Any]) -> FlowNetConfig:
+    settings = {
+        "network": "C" if "conv_redir.0.weight" in stored else "S",
+        "width": 1,
+        "batch_norm": "conv1.1.weight" in stored,
+        "reach": 20,
+        "stride": 2,
+        "cosine": False,
+        "unit": beside.get("div_flow", 20),
+        "pyramid": False,
+        "mean": beside.get("mean", _RELEASED_MEAN),
+    }
+    return convert(settings, FlowNetConfig)

@@ -8,7 +8,6 @@ from bev.ops.correlation import correlation, unit_length
 from bev.runtime.pair_config import FlowNetConfig
 
 _SLOPE = 0.1
-_MEAN_COLOUR = (0.45, 0.432, 0.411)  # of Flying Chairs
 
 
 class FlowNet(nn.Module):
@@ -46,7 +45,7 @@ class FlowNet(nn.Module):
             channels = skip + width + outputs
         self.head = nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
         self.bottleneck_channels = widths[-1]
-        self.register_buffer("mean", torch.tensor(_MEAN_COLOUR).reshape(1, 3, 1, 1), persistent=False)
+        self.register_buffer("mean", torch.tensor(config.mean).reshape(1, 3, 1, 1), persistent=False)
 
     def forward(self, first: Tensor, second: Tensor) -> list[Tensor]:
         """The images are (n, 3, height, width), RGB from 0 to 255. Gives flows in their pixels, finest first."""

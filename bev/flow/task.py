@@ -1,9 +1,10 @@
 """What FlowNet is trained to do."""
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from bev.arrays import Array
+from bev.flow.network import FlowNet
 from bev.nn.images import as_planes
 from bev.nn.losses import masked_mean
 from bev.nn.pair_samples import PairBatch
@@ -15,9 +16,15 @@ _SCALE_WEIGHTS = (1.0, 0.4, 0.2, 0.1, 0.05)  # finest first
 
 
 class FlowTask(Task):
+    network: FlowNet
+
     def losses(self, batch: PairBatch) -> dict[str, Tensor]:
         flows = self.network(as_planes(batch.first), as_planes(batch.second))
         return {"end_point": end_point_loss(flows, batch.flow.movedim(3, 1))}
+
+    def backbones(self) -> list[nn.Module]:
+        """The first three convolutions, which in FlowNetC describe each image before the two are matched."""
+        return [self.network.quarter, self.network.eighth]
 
     def picture(self, batch: PairBatch) -> Array:
         flows = self.network(as_planes(batch.first[:1]), as_planes(batch.second[:1]))

@@ -1,17 +1,19 @@
 """Opening our weights files, and checkpoints of the original Lift-Splat-Shoot code."""
 
 from pathlib import Path
+from typing import get_args
 
+import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from bev.errors import InputError
+from bev.errors import InputError, unknown
 from bev.geometry.grid import Grid
 from bev.geometry.stock_rigs import nuscenes_rig
 from bev.liftsplat.network import LiftSplat
 from bev.nn.weights import read_foreign, read_weights, restore
 from bev.runtime.card import Card
-from bev.runtime.config import load_config
+from bev.runtime.config import Padding, load_config
 
 # Prefixes of the original's tensor names, and ours. The first match counts; None drops the tensor.
 _OUR_NAMES = {
@@ -36,17 +38,31 @@ _OUR_NAMES = {
 
 
 def open_network(path: Path) -> tuple[LiftSplat, Card]:
-    if path.suffix.lower() == ".safetensors":
-        tensors, metadata = read_weights(path)
-        card = Card.from_metadata(metadata)
-    else:
-        tensors, card = _from_original(read_foreign(path)[0])
-    network = LiftSplat(card.config)
+    """The network of a weights file, on the CPU and in evaluation mode."""
+    tensors, card = read_checkpoint(path)
+    with torch.random.fork_rng(devices=[]):  # the initial values are overwritten; the caller's generator stays
+        network = LiftSplat(card.config)
     restore(network, tensors)
     return network.eval(), card
 
 
-def _from_original(stored: dict[str, Tensor]) -> tuple[dict[str, Tensor], Card]:
+def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Card]:
+    """The tensors under our names, and their metadata.
+
+    Nothing in a checkpoint of the original code tells its padding. It gets that of the efficientnet-pytorch
+    that the code pins, unless it has an entry `padding` beside its `state_dict`.
+    """
+    if path.suffix.lower() == ".safetensors":
+        tensors, metadata = read_weights(path)
+        return tensors, Card.from_metadata(metadata)
+    stored, beside = read_foreign(path)
+    padding = beside.get("padding", "symmetric")
+    if padding not in get_args(Padding):
+        raise unknown("padding", str(padding), get_args(Padding))
+    return _from_original(stored, padding)
+
+
+def _from_original(stored: dict[str, Tensor], padding: Padding) -> tuple[dict[str, Tensor], Card]:
     if not {"dx", "bx", "nx", "frustum", "bevencode.up2.4.bias"} <= stored.keys():
         raise InputError("a PyTorch checkpoint, but not one of the original Lift-Splat-Shoot code")
     steps, centres, counts = (stored[name].tolist() for name in ("dx", "bx", "nx"))
@@ -63,7 +79,7 @@ def _from_original(stored: dict[str, Tensor]) -> tuple[dict[str, Tensor], Card]:
         classes=("vehicle",),
         grid=Grid(x, y, z, round(steps[0], 6)),
         image=replace(preset.image, size=(round(last_column) + 1, round(last_row) + 1)),
-        model=replace(preset.model, depth=(float(frustum[0, 0, 0, 2]), farthest), bins=len(frustum)),
+        model=replace(preset.model, depth=(float(frustum[0, 0, 0, 2]), farthest), bins=len(frustum), padding=padding),
     )
     tensors = {}
     for name, tensor in stored.items():

@@ -17,7 +17,7 @@ class TorchEngine:
 
     def __init__(self, network: LiftSplat, device: str | None = None) -> None:
         self._device = pick_device(device)
-        network.eval().fold()
+        network.to(self._device).eval().fold()
         if self._device.type == "cpu":
             rewrite_wide_layers(network)
             keep_freed_memory()

@@ -1,10 +1,15 @@
 """The `fast` network's two halves."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bev.nn.unet import PlainEncoder, TimmEncoder, UNet, conv_block
+from bev.geometry.camera import Size
+from bev.nn.backbones import TimmEncoder
+from bev.nn.images import Normalise
+from bev.nn.unet import PlainEncoder, UNet, conv_block
 from bev.runtime.config import ModelConfig
 
 
@@ -14,9 +19,10 @@ class FastLift(nn.Module):
     nearness: Tensor
     areas: Tensor
 
-    def __init__(self, config: ModelConfig, classes: int, pretrained: bool) -> None:
+    def __init__(self, config: ModelConfig, classes: int, size: Size, pretrained: bool) -> None:
         super().__init__()
-        encoder, width = TimmEncoder(config.backbone, config.stride, pretrained), config.image_width
+        width = config.image_width
+        encoder = TimmEncoder(config.backbone, config.stride, pretrained, size)
         encoder.freeze(config.frozen_stride if config.pretrained else 0)
         self.unet = UNet(encoder, [width] * (len(encoder.channels) - 1))
         self.embed_ray = nn.Sequential(conv_block(4, 16, 1), nn.Conv2d(16, width, 1))
@@ -29,6 +35,13 @@ class FastLift(nn.Module):
         self.register_buffer("nearness", torch.tensor(1 / config.depths).float()[None, :, None, None], persistent=False)
         self.register_buffer("areas", (0.05 / spacing / self.nearness).square(), persistent=False)
         nn.init.zeros_(self.surface.weight)
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.unet.get_submodule("encoder.backbone")
+
+    def normalisation(self) -> Normalise:
+        return cast(TimmEncoder, self.unet.encoder).normalisation()
 
     def forward(self, images: Tensor, cues: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """-> depth logits, features and class logits. All are (views, channels, rows, columns)."""

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from bev.liftsplat.fast import FastDecoder, FastLift
 from bev.liftsplat.paper import PaperDecoder, PaperLift
 from bev.liftsplat.shoot import Shoot
-from bev.nn.images import Normalise
 from bev.nn.speed_up import fold_batch_norms
 from bev.ops.splat import Table, splat
 from bev.runtime.config import Config
@@ -36,13 +35,16 @@ class Maps(NamedTuple):
 
 
 class LiftSplat(nn.Module):
+    """From camera views to maps. `pretrained` downloads the backbone's weights; all else starts at random."""
+
     def __init__(self, config: Config, pretrained: bool = False) -> None:
         super().__init__()
         self.config = config
         model, classes, plans = config.model, len(config.classes), config.loss.plan > 0
         is_paper = model.network == "lss"
-        self.normalise = Normalise()
-        self.encoder = PaperLift(model, pretrained) if is_paper else FastLift(model, classes, pretrained)
+        size = config.image.size
+        self.encoder = PaperLift(model, pretrained) if is_paper else FastLift(model, classes, size, pretrained)
+        self.normalise = self.encoder.normalisation()
         self.decoder = (PaperDecoder if is_paper else FastDecoder)(model, classes + plans)
         self.shoot = Shoot(config.templates, config.grid) if plans else None
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -55,8 +57,10 @@ class LiftSplat(nn.Module):
 
     def fold(self) -> None:
         """Merge the batch norms into the convolutions, after which the network cannot be trained."""
-        side, model = 32 // self.config.model.stride, self.config.model
-        fold_batch_norms(self.encoder, torch.zeros(1, 3, 32, 32), torch.ones(1, 3, side, side))
+        model = self.config.model
+        width, height = self.config.image.size
+        cues = torch.ones(1, 3, height // model.stride, width // model.stride)
+        fold_batch_norms(self.encoder, torch.zeros(1, 3, height, width), cues)
         fold_batch_norms(self.decoder, torch.zeros(1, model.channels, 16, 16))
 
     def lift(self, images: Tensor, cues: Tensor) -> Lifted:

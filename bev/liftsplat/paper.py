@@ -1,12 +1,16 @@
 """The two halves of the paper's network (Philion and Fidler, 2020)."""
 
+from typing import Any
+
 from efficientnet_pytorch import VALID_MODELS, EfficientNet
 from torch import Tensor, nn
 
 from bev.errors import unknown
-from bev.nn.unet import conv_block, create_backbone
+from bev.nn.backbones import create_backbone
+from bev.nn.images import Normalise
+from bev.nn.unet import conv_block
 from bev.nn.upconv import UpConv
-from bev.runtime.config import ModelConfig
+from bev.runtime.config import ModelConfig, Padding
 
 
 class PaperLift(nn.Module):
@@ -20,16 +24,21 @@ class PaperLift(nn.Module):
         del trunk._conv_head, trunk._bn1, trunk._fc
         for block in (trunk, *trunk._blocks):
             block._swish = nn.SiLU(inplace=True)
-        for convolution in (block._depthwise_conv for block in trunk._blocks):
-            sides = getattr(convolution.static_padding, "padding", (0,))
-            if len(set(sides)) == 1:  # the convolution can pad evenly itself, without a copy
-                convolution.padding, convolution.static_padding = (sides[0], sides[0]), nn.Identity()
+        for convolution in (trunk._conv_stem, *(block._depthwise_conv for block in trunk._blocks)):
+            _set_padding(convolution, config.padding)
         self.first_coarse = max(i for i, block in enumerate(trunk._blocks) if block._depthwise_conv.stride[0] == 2)
         fine, coarse = (trunk._blocks[i]._block_args.output_filters for i in (self.first_coarse - 1, -1))
         self.join = UpConv(coarse, fine, 512)
         self.refine = conv_block(512, 512)
         self.head = nn.Conv2d(512, config.bins + config.channels, 1)
         self.bins = config.bins
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.trunk
+
+    def normalisation(self) -> Normalise:
+        return Normalise()
 
     def forward(self, images: Tensor, cues: Tensor) -> tuple[Tensor, Tensor, None]:
         """-> depth logits and features, each (views, channels, rows, columns). This network ignores the rays."""
@@ -63,6 +72,14 @@ class PaperDecoder(nn.Module):
         skip = self.layer1(self.stem(pillars))
         x = self.refine(self.join(self.layer3(self.layer2(skip)), skip.shape[2:], skip))
         return self.head(self.enlarge(x, pillars.shape[2:]))
+
+
+def _set_padding(convolution: Any, padding: Padding) -> None:
+    """`symmetric` is half the kernel on every side. At stride 2, `same` may put a pixel less before than after."""
+    is_even = len(set(getattr(convolution.static_padding, "padding", (0,)))) == 1
+    if is_even or padding == "symmetric":  # the convolution can then pad by itself, without a copy
+        convolution.padding = tuple(side // 2 for side in convolution.kernel_size)
+        convolution.static_padding = nn.Identity()
 
 
 def _load_imagenet(trunk: nn.Module, name: str) -> None:

@@ -4,45 +4,93 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
 from torch import Tensor
 
 from bev.errors import InputError, concerning, notice
-from bev.liftsplat.checkpoints import open_network
+from bev.liftsplat.checkpoints import open_network, read_checkpoint
 from bev.liftsplat.network import LiftSplat
+from bev.nn.backbones import full_name
 from bev.nn.weights import transfer
-from bev.runtime.config import Config
+from bev.runtime.config import Config, ModelConfig
 from bev.runtime.model import find_weights
+
+_LEAST_SHARE = 0.1  # of the weights that are wanted; under it, the file is taken for a mistake
+_CELLS_A_PIXEL = 4  # channels of `fast`'s head for each map
+
+
+def with_padding_of(weights: str | Path, config: Config) -> Config:
+    """The config for going on from `weights`, if any: those trained with `same` padding keep it."""
+    if not weights or config.model.network != "lss" or not config.model.start_backbone:
+        return config
+    with concerning(path := find_weights(weights)):
+        theirs = read_checkpoint(path)[1].config.model
+    if not _is_same_backbone(theirs, config.model) or theirs.padding != "same":
+        return config
+    return replace(config, model=replace(config.model, padding=theirs.padding))
 
 
 def starting_network(config: Config, start: str | Path, resumes: bool) -> LiftSplat:
-    """A new network, with what fits of the weights `start`. A run that resumes will load its own."""
-    network = LiftSplat(config, config.model.pretrained and not resumes and not (start and config.model.start_backbone))
-    if start and not resumes:
-        _start_from(network, find_weights(start))
+    """A new network, with what fits of the weights `start`. A run that resumes will load its own.
+
+    A backbone comes whole from one place: from `start` if that has the same one, else from its pretrained weights.
+    """
+    if resumes or not start:
+        return LiftSplat(config, config.model.pretrained and not resumes)
+    with concerning(path := find_weights(start)):
+        earlier, card = open_network(path)
+    theirs = card.config.model
+    misfit = InputError(f"{path}: its `{theirs.network}` network does not fit this config; use its preset")
+    if theirs.network != config.model.network:
+        raise misfit
+    keeps_backbone = config.model.start_backbone and _is_same_backbone(theirs, config.model)
+    network = LiftSplat(config, config.model.pretrained and not keeps_backbone)
+    share = transfer(network, _tensors_for(network, earlier), () if keeps_backbone else _backbone_prefixes(network))
+    if share < _LEAST_SHARE:
+        raise misfit
+    notice(f"Starting from {path}: {share:.0%} of the weights fit{'' if keeps_backbone else ', backbone aside'}.")
+    if not keeps_backbone:
+        notice(f"{config.model.backbone} starts from {'pretrained' if config.model.pretrained else 'random'} weights.")
+    elif theirs.network == "lss" and theirs.padding != config.model.padding:
+        notice(f"{path} has `{theirs.padding}` padding, and this run `{config.model.padding}`; see model.padding.")
     return network
 
 
-def _start_from(network: LiftSplat, path: Path) -> None:
-    with concerning(path):
-        earlier, card = open_network(path)
-    tensors, config = earlier.state_dict(), network.config
-    if config.model.network == card.config.model.network == "fast":
-        # Keep the outputs that both have: a map of the head is four channels, one for each cell of its pixel.
-        theirs, ours = ([*each.classes, *["cost"] * (each.loss.plan > 0)] for each in (card.config, config))
-        outputs: dict[str, Any] = {
-            "decoder.head": (theirs, ours, 4),
-            "encoder.classify": (card.classes, config.classes, 1),
-        }
-        outputs["encoder.depth"] = (*(each.model.depths.round(3).tolist() for each in (card.config, config)), 1)
-        for name, own in network.state_dict().items():
-            if (layer := name.rpartition(".")[0]) in outputs and own.shape[1:] == tensors[name].shape[1:]:
-                tensors[name] = _matched_rows(own, tensors[name], *outputs[layer])
-    elif card.classes != config.classes:
-        tensors = {name: each for name, each in tensors.items() if not name.startswith("decoder.head")}
-    share = transfer(network, tensors, skipping=() if config.model.start_backbone else ("encoder.unet.encoder",))
-    if share < 0.1:
-        raise InputError(f"{path}: its `{card.config.model.network}` network does not fit this config; use its preset")
-    notice(f"Starting from {path}: {share:.0%} of the weights fit.")
+def _is_same_backbone(theirs: ModelConfig, ours: ModelConfig) -> bool:
+    if theirs.network == ours.network == "fast":
+        return full_name(theirs.backbone) == full_name(ours.backbone)
+    return theirs.backbone == ours.backbone
+
+
+def _backbone_prefixes(network: LiftSplat) -> tuple[str, ...]:
+    """Of the names of the backbone's tensors, and of the colour normalisation that goes with them."""
+    parts = (network.encoder.backbone, network.normalise)
+    return tuple(f"{name}." for name, module in network.named_modules() if module in parts)
+
+
+def _tensors_for(network: LiftSplat, earlier: LiftSplat) -> dict[str, Tensor]:
+    """The earlier tensors, with each output layer's rows moved to where this network has them."""
+    tensors = earlier.state_dict()
+    theirs = earlier.config
+    ours = network.config
+    if ours.model.network == "lss":
+        if theirs.classes == ours.classes:
+            return tensors
+        return {name: each for name, each in tensors.items() if not name.startswith("decoder.head")}
+    outputs: dict[str, Any] = {
+        "decoder.head": (_map_names(theirs), _map_names(ours), _CELLS_A_PIXEL),
+        "encoder.classify": (theirs.classes, ours.classes, 1),
+        "encoder.depth": (theirs.model.depths.round(3).tolist(), ours.model.depths.round(3).tolist(), 1),
+    }
+    for name, own in network.state_dict().items():
+        layer = name.rpartition(".")[0]
+        if layer in outputs and own.shape[1:] == tensors[name].shape[1:]:
+            tensors[name] = _matched_rows(own, tensors[name], *outputs[layer])
+    return tensors
+
+
+def _map_names(config: Config) -> list[str]:
+    return [*config.classes, "cost"] if config.loss.plan else list(config.classes)
 
 
 def _matched_rows(own: Tensor, earlier: Tensor, theirs: Sequence[Any], ours: Sequence[Any], each: int) -> Tensor:

@@ -11,12 +11,27 @@ from torch.nn.utils import fuse_conv_bn_eval
 from bev.nn.upconv import CoarseUpConv, UpConv
 from bev.nn.winograd import WinogradConv
 
+# Exact classes, by name so that timm need not be imported. Any other subclass may compute anything:
+# NFNet's convolutions standardise their kernels. Those listed only pad, or pick a faster routine.
+_PLAIN_CONVOLUTIONS = {
+    "torch.nn.modules.conv.Conv2d",
+    "torch.nn.modules.conv.Conv3d",
+    "timm.layers.conv2d_same.Conv2dSame",
+    "efficientnet_pytorch.utils.Conv2dStaticSamePadding",
+    "bev.stereo.network._Conv3d",
+}
+_PLAIN_NORMS = {
+    "torch.nn.modules.batchnorm.BatchNorm2d",
+    "torch.nn.modules.batchnorm.BatchNorm3d",
+    "timm.layers.norm_act.BatchNormAct2d",
+}
+
 
 def fold_batch_norms(network: nn.Module, *example: Any) -> None:
     """Merge, in place, each batch norm into the sibling convolution that feeds it. For inference only.
 
-    The example input shows which that is: in some backbones, a norm is registered after a convolution
-    but runs before it.
+    The example input, on any device, shows which that is: in some backbones, a norm is registered after a
+    convolution but runs before it.
     """
     last_outputs: dict[nn.Module, Tensor] = {}
     pairs: list[tuple[nn.Module, str, str]] = []
@@ -32,11 +47,12 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
     hooks = []
     for parent in network.modules():
         for (name, layer), (norm_name, norm) in pairwise(parent.named_children()):
-            if isinstance(layer, (nn.Conv2d, nn.Conv3d)) and isinstance(norm, (nn.BatchNorm2d, nn.BatchNorm3d)):
+            if _class_name(layer) in _PLAIN_CONVOLUTIONS and _class_name(norm) in _PLAIN_NORMS:
                 hooks.append(layer.register_forward_hook(note_output))
                 hooks.append(norm.register_forward_pre_hook(partial(note_pair, parent, name, norm_name)))
+    device = next(network.parameters()).device
     with torch.no_grad():
-        network.eval()(*example)
+        network.eval()(*(each.to(device) if isinstance(each, Tensor) else each for each in example))
     for hook in hooks:
         hook.remove()
     for parent, name, norm_name in dict.fromkeys(pairs):  # a layer may have run twice
@@ -45,12 +61,16 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
         setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms hold the activation
 
 
+def _class_name(layer: nn.Module) -> str:
+    return f"{type(layer).__module__}.{type(layer).__name__}"
+
+
 def rewrite_wide_layers(network: nn.Module, winograd: bool = True) -> None:
     """Swap, in place, folded layers for forms that do less arithmetic on a CPU."""
     for name, child in list(network.named_children()):
         if isinstance(child, UpConv):
             child = CoarseUpConv(child)
-        elif winograd and isinstance(child, nn.Conv2d) and _suits_winograd(child):
+        elif winograd and type(child) is nn.Conv2d and _suits_winograd(child):
             child = WinogradConv(child)
         setattr(network, name, child)
         rewrite_wide_layers(child, winograd)
@@ -58,6 +78,5 @@ def rewrite_wide_layers(network: nn.Module, winograd: bool = True) -> None:
 
 def _suits_winograd(layer: nn.Conv2d) -> bool:
     is_plain = (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
-    return (
-        is_plain and layer.groups == 1 and layer.bias is not None and layer.in_channels * layer.out_channels >= 128**2
-    )
+    is_wide = layer.groups == 1 and layer.in_channels * layer.out_channels >= 128**2
+    return is_plain and is_wide and layer.padding_mode == "zeros" and layer.bias is not None

@@ -10,13 +10,23 @@ from bev.arrays import Array
 
 
 class Task(nn.Module):
+    """A network with its losses. Only `network` is saved."""
+
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
+    def forward(self, batch: Any) -> dict[str, Tensor]:
+        return self.losses(batch)
+
     def losses(self, batch: Any) -> dict[str, Tensor]:
         """Weighted terms by name; the loop minimises their sum."""
         raise NotImplementedError
+
+    def backbones(self) -> list[nn.Module]:
+        """The parts that `train.backbone_pace` applies to: by default, every module's `backbone`."""
+        parts = (getattr(module, "backbone", None) for module in self.network.modules())
+        return [part for part in parts if isinstance(part, nn.Module)]
 
     def picture(self, batch: Any) -> Array | None:
         """An RGB picture of how the network does on this batch, for TensorBoard."""

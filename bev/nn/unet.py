@@ -1,13 +1,9 @@
 """The U-Net that every system shares: any encoder, and one decoder."""
 
-import logging
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
-
-from bev.errors import InputError
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -61,55 +57,6 @@ class PlainEncoder(Encoder):
         for stage in self.stages:
             maps.append(x := stage(x))
         return maps
-
-
-class TimmEncoder(Encoder):
-    """Any timm backbone's feature maps, from `stride` on."""
-
-    def __init__(self, name: str, stride: int, pretrained: bool) -> None:
-        super().__init__()
-        self.backbone = create_backbone(name, pretrained, features_only=True)
-        reductions = self.backbone.feature_info.reduction()
-        if stride not in reductions:
-            raise InputError(f"model.backbone: {name} has feature maps at strides {reductions}, not at {stride}")
-        self.first = reductions.index(stride)
-        self.channels = self.backbone.feature_info.channels()[self.first :]
-        self._frozen: list[nn.Module] = []
-
-    def freeze(self, stride: int) -> None:
-        """Stop training the layers down to `stride`: they hold few weights, and cost much of a step."""
-        info = self.backbone.feature_info
-        stages = [
-            name for name, reduction in zip(info.module_name(), info.reduction(), strict=True) if reduction <= stride
-        ]
-        if stages:
-            modules, last = (list(self.backbone.modules()), list(self.backbone.get_submodule(stages[-1]).modules())[-1])
-            self._frozen = modules[: max(index for index, module in enumerate(modules) if module is last) + 1]
-        for module in self._frozen:
-            for parameter in module.parameters(recurse=False):
-                parameter.requires_grad_(False)
-
-    def train(self, mode: bool = True) -> "TimmEncoder":
-        super().train(mode)
-        for module in self._frozen:
-            module.training = False
-        return self
-
-    def forward(self, x: Tensor) -> list[Tensor]:
-        return self.backbone(x)[self.first :]
-
-
-def create_backbone(name: str, pretrained: bool, **options: Any) -> Any:
-    import timm  # takes seconds, and only some networks need it
-
-    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier goes unused
-    if not timm.is_model(name):
-        raise InputError(f"model.backbone: timm has no model '{name}'")
-    try:
-        return timm.create_model(name, pretrained=pretrained, **options)
-    except (OSError, RuntimeError) as error:
-        mend = "check the name and the connection, or set model.pretrained=false"
-        raise InputError(f"model.backbone: cannot load {name} ({str(error)[:120]}); {mend}") from None
 
 
 class UNet(nn.Module):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bev.errors import InputError
 from bev.files import write_bytes
+from bev.nn.images import Normalise
 
 
 def save_weights(path: Path, network: nn.Module, metadata: dict[str, str], half: bool = False) -> None:
@@ -44,7 +45,9 @@ def read_foreign(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def restore(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Load every tensor of the network, or refuse."""
     expected = network.state_dict()
+    tensors = {**_implied(network), **tensors}
     for name in sorted({*expected, *tensors}):
         if name not in expected or name not in tensors or expected[name].shape != tensors[name].shape:
             raise InputError(f"the tensors do not fit the network, starting with '{name}'")
@@ -53,10 +56,20 @@ def restore(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     network.load_state_dict(tensors)
 
 
+def _implied(network: nn.Module) -> dict[str, Tensor]:
+    """What a file means by leaving a tensor out."""
+    tensors = {}
+    for name, module in network.named_modules():
+        if isinstance(module, Normalise):  # format version 1 used ImageNet's with every backbone
+            tensors |= Normalise().state_dict(prefix=f"{name}.")
+        elif isinstance(module, nn.BatchNorm2d) and module.track_running_stats:  # PyTorch counts since 0.4.1
+            tensors[f"{name}.num_batches_tracked"] = torch.tensor(0)
+    return tensors
+
+
 def transfer(network: nn.Module, tensors: Mapping[str, Tensor], skipping: tuple[str, ...] = ()) -> float:
-    """Copy the tensors that fit by name and shape, and return their share of the network."""
-    own = network.state_dict()
+    """Copy the tensors that fit by name and shape, but for the prefixes `skipping`. Return their share of the rest."""
+    own = {name: each for name, each in network.state_dict().items() if not name.startswith(skipping)}
     fitting = {name: each for name, each in tensors.items() if name in own and own[name].shape == each.shape}
-    fitting = {name: each for name, each in fitting.items() if not name.startswith(skipping)}
     network.load_state_dict(fitting, strict=False)
     return sum(each.numel() for each in fitting.values()) / sum(each.numel() for each in own.values())

@@ -23,6 +23,7 @@ Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
+Padding = Literal["same", "symmetric"]
 C = TypeVar("C", bound=Struct)
 
 
@@ -46,6 +47,8 @@ class ModelConfig(Struct, frozen=True):
     start: str = ""  # weights to start from, as --weights does
     start_backbone: bool = True  # false takes all but the backbone from them
     frozen_stride: Whole = 4  # a pretrained backbone is not trained down to this stride (`fast`); 0 trains it all
+    # Of `lss`'s strided convolutions: as in efficientnet-pytorch 0.7.1, or as in 0.7.0, which the preset takes.
+    padding: Padding = "same"
     pooling: Literal["sparse", "cumsum"] = "sparse"
     depth: tuple[Positive, Positive] = (4.0, 44.0)  # metres to the first and the last bin
     bins: Annotated[int, Meta(ge=2, le=512)] = 41
@@ -107,7 +110,7 @@ class TrainConfig(Struct, frozen=True):
     device_batch: Count = 8  # the most samples on a device at once; a larger share is accumulated
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: Positive = 2e-3
-    backbone_pace: Share = 1.0  # a timm backbone's share of that rate
+    backbone_pace: Share = 1.0  # the backbone's share of that rate
     # Fitted to the budget. Cosine warms up and decays to 0; halving is FlowNet's.
     schedule: Literal["cosine", "halving", "constant"] = "cosine"
     weight_decay: Amount = 0.02

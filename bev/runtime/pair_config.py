@@ -52,6 +52,7 @@ class FlowNetConfig(Struct, frozen=True):
     cosine: bool = True  # correlate features of unit length, which learns much sooner
     unit: Positive = 4.0  # the pixels of flow in an output of 1
     pyramid: bool = True  # predict on smaller copies first, for motion beyond the correlation's reach
+    mean: tuple[Share, Share, Share] = (0.45, 0.432, 0.411)  # RGB, taken from the images; Flying Chairs'
 
 
 class FlowConfig(Struct, frozen=True):

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from bev.nn.weights import read_weights, restore
 from bev.runtime.card import unstamp
 from bev.stereo.network import DisparityNet
@@ -10,5 +12,7 @@ from bev.stereo.network import DisparityNet
 def open_disparity_net(path: Path) -> tuple[DisparityNet, dict[str, str]]:
     tensors, metadata = read_weights(path)
     unstamp(metadata, "stereo")
-    restore(network := DisparityNet(), tensors)
+    with torch.random.fork_rng(devices=[]):
+        network = DisparityNet()
+    restore(network, tensors)
     return network.eval(), metadata

@@ -1,6 +1,6 @@
 """What the disparity network is trained to do."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from bev.arrays import Array
 from bev.nn.images import as_planes
@@ -13,6 +13,8 @@ from bev.viz.panels import side_by_side
 
 
 class DisparityTask(Task):
+    network: DisparityNet
+
     def __init__(self, network: DisparityNet, max_disparity: int) -> None:
         super().__init__(network)
         self._max_disparity = max_disparity
@@ -30,6 +32,10 @@ class DisparityTask(Task):
             "residual": 0.5 * masked_mean((1 + residual).log(), known),
             "volume": bin_loss(predicted.logits.movedim(1, 3), samples, (largest, 0)),
         }
+
+    def backbones(self) -> list[nn.Module]:
+        """The layers that describe each image before the two are matched."""
+        return [self.network.texture, self.network.features]
 
     def picture(self, batch: PairBatch) -> Array:
         maps = self._predict(batch).disparity[0, 0], -batch.flow[0, ..., 0]

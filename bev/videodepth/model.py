@@ -48,7 +48,8 @@ class DepthModel:
         with concerning(path := find_weights(weights)):
             tensors, metadata = read_weights(path)
             config, footing = unstamp(metadata, "video", "config", "footing")
-            network = DepthNet(convert(config, VideoConfig).backbone)
+            with torch.random.fork_rng(devices=[]):
+                network = DepthNet(convert(config, VideoConfig).backbone)
             restore(network, {name[6:]: each for name, each in tensors.items() if name.startswith("depth.")})
             return cls(network, convert(footing, Footing), device)
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bev.flow.network import FlowNet
-from bev.nn.images import Normalise
-from bev.nn.unet import TimmEncoder, UNet
+from bev.nn.backbones import TimmEncoder
+from bev.nn.unet import UNet
 from bev.ops.warp import rotation_of
 from bev.runtime.pair_config import FlowNetConfig
 
@@ -20,8 +20,8 @@ class DepthNet(nn.Module):
         super().__init__()
         encoder = TimmEncoder(backbone, 4, pretrained)
         encoder.freeze(4 if pretrained else 0)
-        self.normalise = Normalise()
-        self.unet = UNet(encoder, [32, 64, 64][: len(encoder.channels) - 1])
+        self.normalise = encoder.normalisation()
+        self.unet = UNet(encoder, [32] + [64] * (len(encoder.channels) - 2))
         self.head = nn.Conv2d(32, 4, 3, padding=1)
         # A convolution cannot tell how low in the picture it is, which says most about the ground's depth.
         self.by_row = nn.Parameter(torch.zeros(1, 1, 12, 1))
