@@ -10,6 +10,8 @@ _WARM_UP = 0.04  # of the budget
 
 
 class Budget:
+    """How far a run has come. `step` and `seconds` are what it had spent before a resume."""
+
     def __init__(self, config: TrainConfig, step: int = 0, seconds: float = 0.0) -> None:
         self._config, self.step, self.seconds = config, step, seconds
         self._start = 0.0
@@ -28,6 +30,12 @@ class Budget:
         config = self._config
         used, whole = (self.seconds, 60 * config.minutes) if config.minutes else (self.step, config.steps)
         return min(used / whole, 1.0) if whole else 1.0
+
+    @property
+    def is_time_to_validate(self) -> bool:
+        """Every so many steps; and at the end, if there are earlier scores to compare with."""
+        every = self._config.validate_every
+        return self.step % every == 0 or (self.spent >= 1 and self.step > every)
 
     @property
     def learning_rate(self) -> float:

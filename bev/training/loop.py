@@ -1,25 +1,31 @@
-"""The Lightning loop that trains every system."""
+"""The loop that trains every system, on Lightning Fabric."""
 
-import logging
-import os
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-import lightning
+import numpy as np
 import torch
-from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor
 
-from bev.errors import InputError
+from bev.errors import InputError, concerning
+from bev.nn.devices import has_bfloat16, pick_device
 from bev.nn.memory import keep_freed_memory
 from bev.nn.task import SampleSource, Task
-from bev.ranks import gather, world_size
+from bev.nn.weights import restore
+from bev.quiet import quiet
+from bev.ranks import gather, rank
 from bev.runtime.config import TrainConfig
 from bev.training.budget import Budget
+from bev.training.fabric import launch_fabric
+from bev.training.interrupts import Interrupts
 from bev.training.optimiser import Optimiser
 from bev.training.reporter import Reporter
 from bev.training.run import Run
 from bev.training.stream import Share, batches
+
+_DROPOUT_STREAM = 2  # of a seed; the order of the samples and their augmentation take 0 and 1
 
 
 class Recipe(Protocol):
@@ -33,6 +39,8 @@ class Recipe(Protocol):
 
 
 class Effort(NamedTuple):
+    """What a run has spent."""
+
     steps: int
     seconds: float
     waiting: float  # the share of the time spent waiting for data
@@ -49,118 +57,116 @@ def fit(
     """Train until the budget is spent, saving every few minutes, on Ctrl-C or SIGTERM, and at the end.
 
     `metadata` goes into the weights. `score` rates the network as it stands, and higher is better.
+    The task ends on the CPU. PyTorch's generators, the loggers and the signal handlers are left as they were.
     """
-    config, state = recipe.train, run.begin(recipe)
-    if config.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("train.device=cuda, but PyTorch finds no GPU")
-    on_gpu, share = config.device != "cpu" and torch.cuda.is_available(), Share.of(config)
-    in_bfloat16 = config.precision == "bfloat16" or (config.precision == "auto" and has_bfloat16(on_gpu))
-    logging.getLogger("lightning").setLevel(logging.ERROR)
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    config = recipe.train
+    with concerning("train.device"):
+        device = pick_device(None if config.device == "auto" else config.device)
+    share = Share.of(config)
+    state = run.begin(recipe)
     keep_freed_memory()
     if config.compile:
         task.network.compile()
-    learner = _Learner(task.train(), recipe, run, metadata, score, state, in_bfloat16)
-    devices = int(os.environ["LOCAL_WORLD_SIZE"]) if world_size() > 1 else 1
-    trainer = lightning.Trainer(
-        accelerator="cuda" if on_gpu else "cpu",
-        devices=devices,
-        num_nodes=world_size() // devices,
-        strategy="ddp_find_unused_parameters_true" if world_size() > 1 else "auto",
-        use_distributed_sampler=False,
-        accumulate_grad_batches=share.passes,
-        precision="bf16-mixed" if in_bfloat16 else "32-true",
-        max_epochs=-1,
-        logger=TensorBoardLogger(run.folder, name="", version="tensorboard", default_hp_metric=False),
-        callbacks=[learner.reporter, _SaveOnInterrupt()],
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
-    if learner.budget.spent < 1:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning")  # advice on settings that are chosen here
-            trainer.fit(learner, batches(source, share, recipe.seed, learner.budget.step, config.workers, on_gpu))
-    learner.save()
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([device] if on_gpu else []), quiet("lightning.fabric"):
+        trainer = _Trainer(task, recipe, _Saving(run, metadata), device, state)
+        loader = batches(source, share, recipe.seed, trainer.budget.step, config.workers, on_gpu)
+        with closing(Reporter(task, trainer.budget, run.folder / "tensorboard")) as reporter:
+            if trainer.budget.spent < 1:
+                trainer.train(iter(loader), share.passes, reporter, score)
+        trainer.save()
+    task.cpu()
     gather(None)  # the weights are written before any process reads them
-    return Effort(learner.budget.step, learner.budget.seconds, learner.reporter.waiting)
+    return Effort(trainer.budget.step, trainer.budget.seconds, reporter.waiting)
 
 
-def has_bfloat16(on_gpu: bool) -> bool:
-    """In hardware; emulated, it is slower than float32."""
-    if on_gpu:
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+@dataclass
+class _Saving:
+    run: Run
+    metadata: dict[str, str]
+    last_seconds: float = 0.0  # of the budget, when the run was last saved
 
 
-class _Learner(lightning.LightningModule):
+class _Trainer:
     def __init__(
-        self,
-        task: Task,
-        recipe: Recipe,
-        run: Run,
-        metadata: dict[str, str],
-        score: Callable[[], float] | None,
-        state: dict[str, Any] | None,
-        in_bfloat16: bool,
+        self, task: Task, recipe: Recipe, saving: _Saving, device: torch.device, state: dict[str, Any] | None
     ) -> None:
-        super().__init__()
-        self.task, self._recipe, self._run, self._metadata, self._score = task, recipe, run, metadata, score
-        self._optimiser = Optimiser(task, recipe.train, in_bfloat16)
-        self.budget = Budget(recipe.train, *((state["step"], state["seconds"]) if state else ()))
-        self.reporter, self._saved_at, self._has_stepped = Reporter(task, self.budget), self.budget.seconds, False
+        config = recipe.train
+        self._task = task
+        self._recipe = recipe
+        self._saving = saving
+        self._in_bfloat16 = has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
         if state:
-            task.network.load_state_dict(state["network"])
+            restore(task.network, state["network"])
+        self._fabric = launch_fabric(device)
+        self._losses_of = self._fabric.setup_module(task.train())
+        # After the move: an optimiser puts the state that it loads where the parameters are at that moment.
+        self._optimiser = Optimiser(task, config, self._in_bfloat16)
+        self.budget = Budget(config)
+        if state:
             self._optimiser.load_state_dict(state["optimiser"])
+            self.budget = Budget(config, state["step"], state["seconds"])
+            saving.last_seconds = state["seconds"]
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self._optimiser
-
-    def on_train_start(self) -> None:
-        self.budget.start()
-
-    def training_step(self, batch: Any) -> torch.Tensor:
-        if isinstance(batch, InputError):
-            raise batch
-        losses = self.task.losses(batch)
-        total = torch.stack(list(losses.values())).sum()
-        if not total.isfinite():
-            kept = f"; {self._run.weights} holds the last good weights" if self._saved_at else ""
-            raise InputError(f"the loss is not finite at step {self.budget.step}{kept}; lower train.learning_rate")
-        self._losses = {name: loss.detach() for name, loss in losses.items()}
-        return total
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self._recipe.train.clip:
-            torch.nn.utils.clip_grad_norm_(self.task.parameters(), self._recipe.train.clip)
-        for group in optimizer.param_groups:
-            group["lr"] = self.budget.learning_rate * group["pace"]
-        self._has_stepped = True
-
-    def on_train_batch_end(self, _: Any, batch: Any, index: int) -> None:
-        config, budget = self._recipe.train, self.budget
-        if self._has_stepped:
-            self._has_stepped = False
-            budget.count_step()
-            self.trainer.should_stop = budget.spent >= 1
-            is_due = budget.step % config.validate_every == 0 or (
-                budget.spent >= 1 and budget.step > config.validate_every
-            )
-            if self._score and is_due:
-                score = self._score()
-                self._run.keep_if_best(self.task.network, self._metadata, score)
-                self.trainer.loggers[0].log_metrics({"validation": score}, budget.step)
-            if budget.seconds > self._saved_at + 60 * config.save_minutes:
-                self.save()
-        self.reporter.report(self.trainer, self._losses, batch)
+    def train(self, stream: Iterator[Any], passes: int, reporter: Reporter, score: Callable[[], float] | None) -> None:
+        budget = self.budget
+        budget.start()
+        with Interrupts() as interrupts:
+            try:
+                while budget.spent < 1:
+                    with interrupts.held():
+                        self._step(stream, passes, reporter)
+                    if score and budget.is_time_to_validate:
+                        rating = score()
+                        self._saving.run.keep_if_best(self._task.network, self._saving.metadata, rating)
+                        reporter.validated(rating)
+                    if budget.seconds > self._saving.last_seconds + 60 * self._recipe.train.save_minutes:
+                        self.save()
+            except (KeyboardInterrupt, SystemExit):
+                if budget.step:
+                    self.save()
+                raise
 
     def save(self) -> None:
         state = {"step": self.budget.step, "seconds": self.budget.seconds, "optimiser": self._optimiser.state_dict()}
-        self._run.save(self.task.network, self._metadata, self._recipe, state)
-        self._saved_at = self.budget.seconds
+        self._saving.run.save(self._task.network, self._saving.metadata, self._recipe, state)
+        self._saving.last_seconds = self.budget.seconds
 
+    def _step(self, stream: Iterator[Any], passes: int, reporter: Reporter) -> None:
+        self._seed_dropout()
+        self._optimiser.zero_grad()
+        for passes_left in reversed(range(passes)):
+            with reporter.waiting_for_data():
+                batch = next(stream)
+            if isinstance(batch, InputError):
+                raise batch
+            batch = self._fabric.to_device(batch)
+            with self._fabric.no_backward_sync(self._losses_of, enabled=passes_left > 0):
+                losses = self._accumulate(batch, 1 / passes)
+        if self._recipe.train.clip:
+            torch.nn.utils.clip_grad_norm_(self._task.parameters(), self._recipe.train.clip)
+        for group in self._optimiser.param_groups:
+            group["lr"] = self.budget.learning_rate * group["pace"]
+        self._optimiser.step()
+        self.budget.count_step()
+        reporter.stepped(losses, batch)
 
-class _SaveOnInterrupt(lightning.Callback):
-    def on_exception(self, trainer: lightning.Trainer, learner: Any, exception: BaseException) -> None:
-        if isinstance(exception, (KeyboardInterrupt, SystemExit)) and trainer.global_step:
-            learner.save()
+    def _accumulate(self, batch: Any, weight: float) -> dict[str, Tensor]:
+        """Add one batch's gradient, and return its losses."""
+        # Fabric's own mixed precision would round the batch too: its poses, depths and flow.
+        with torch.autocast(self._fabric.device.type, torch.bfloat16, enabled=self._in_bfloat16):
+            losses = self._losses_of(batch)
+        total = torch.stack(list(losses.values())).sum()
+        if not total.isfinite():
+            kept = f"; {self._saving.run.weights} holds the last good weights" if self._saving.last_seconds else ""
+            raise InputError(f"the loss is not finite at step {self.budget.step}{kept}; lower train.learning_rate")
+        self._fabric.backward(total * weight)
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def _seed_dropout(self) -> None:
+        """By the step, so that a resumed run drops what an unbroken one would."""
+        entropy = (self._recipe.seed, _DROPOUT_STREAM, self.budget.step, rank())
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self._fabric.device.type == "cuda":
+            torch.cuda.manual_seed(seed)

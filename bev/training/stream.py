@@ -11,8 +11,9 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from bev.errors import InputError
 from bev.nn.task import SampleSource
-from bev.ranks import rank, world_size
+from bev.ranks import local_world_size, rank, world_size
 from bev.runtime.config import TrainConfig
+from bev.training.handover import hand_over
 
 
 class Share(NamedTuple):
@@ -65,11 +66,7 @@ def batches(
     if workers is None:
         # On a small CPU, a loader process would only take cores from the network.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        cores = max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+        cores = max(cores // local_world_size(), 1)
         workers = min(cores - 1, 12) if on_gpu else cores // 6
     stream = _Batches(source, share, seed, first_step)
-    return DataLoader(stream, batch_size=None, num_workers=workers, pin_memory=on_gpu, collate_fn=_unchanged)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
+    return DataLoader(stream, batch_size=None, num_workers=workers, pin_memory=on_gpu, collate_fn=hand_over)

@@ -80,7 +80,7 @@ def test_accumulating_gives_the_step_of_the_whole_batch(tmp_path):
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, Killed])
 def test_a_stopped_run_resumes_to_the_very_same_weights(tmp_path, fault):
     settings = {"save_minutes": 0 if fault is Killed else 5}
-    with pytest.raises((SystemExit, Killed)):
+    with pytest.raises(fault):
         trained(tmp_path / "stopped", Line(fault, at=5), **settings)
     effort, resumed = trained(tmp_path / "stopped", task := Line(), resume=True, **settings)
     assert (effort.steps, task.calls) == (9, 5) and torch.equal(resumed, trained(tmp_path / "whole", **settings)[1])
