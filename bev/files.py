@@ -42,17 +42,3 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_arrays(path: Path, arrays: Mapping[str, Any], compress: bool = False) -> None:
     with atomic(path) as draft, draft.open("wb") as stream:
         (np.savez_compressed if compress else np.savez)(stream, **arrays)
-
-
-def refuse_to_replace(folder: Path, patterns: list[str], overwrite: bool) -> None:
-    """Stop if `folder` holds the output of an earlier run."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; give a folder")
-    for pattern in patterns:
-        for earlier in folder.glob(pattern):
-            refuse_to_replace_file(earlier, overwrite)
-
-
-def refuse_to_replace_file(path: Path, overwrite: bool) -> None:
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists; choose another --out, or pass --overwrite")

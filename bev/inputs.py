@@ -38,6 +38,10 @@ class Inputs:
             self._rules[identity].append((folder, reads))
             self._rules_by_folder.clear()
 
+    def holds(self, path: Path) -> bool:
+        """Whether `path` is one of the input files."""
+        return _identity(path) in self._files
+
     def refuse_writing(self, path: Path) -> None:
         """Stop if `path` is an input, or if a file there would be read as one."""
         if source := self._files.get(_identity(path)):  # type: ignore[arg-type]

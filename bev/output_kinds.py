@@ -12,6 +12,7 @@ from bev.signatures import head, tail
 
 Recogniser = Callable[[Path], Iterable[Path]]
 
+TENSORBOARD_LOGS = "tensorboard/events.out.tfevents.*"
 _TEXT_BYTES = 1 << 20  # as much of a JSON file or of a model's metadata as is searched
 # How OpenCV starts a JPEG of quality 90: JFIF with no EXIF, then the first quantisation table.
 _OUR_JPEG = bytes.fromhex("ffd8ffe000104a46494600010100000100010000ffdb004300030202030202030303030403")
@@ -112,11 +113,11 @@ def _depth_maps(folder: Path) -> Iterator[Path]:
 def _run(folder: Path) -> Iterator[Path]:
     state = folder / "resume.pt"
     weights = [folder / "model.safetensors", folder / "best.safetensors"]
-    has_state = _holds(head(state, _TEXT_BYTES), "data.pkl", "optimiser", "seconds")
+    has_state = _holds(head(state, _TEXT_BYTES), "data.pkl", "network", "validate_every:")
     found = [path for path in weights if has_state or _has_keys(path, "format_version", "trained_on")]
     if not found:
         return
-    yield from (*found, state, *folder.glob("tensorboard/events.out.tfevents.*"))
+    yield from (*found, state, *folder.glob(TENSORBOARD_LOGS))
     # Ours lists every key; a config that someone wrote lists the few that they change.
     if _holds(head(folder / "config.yaml", _TEXT_BYTES), "seed:", "save_minutes:", "validate_every:"):
         yield folder / "config.yaml"

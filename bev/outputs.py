@@ -39,7 +39,7 @@ class Output:
         self.inputs = Inputs(inputs)
         self.overwrite = overwrite
         self._claims: list[Claim] = []
-        self._drafts = ExitStack()
+        self.on_close = ExitStack()  # what is pushed after a claim runs while that is still locked
 
     def __enter__(self) -> "Output":
         return self
@@ -114,7 +114,7 @@ class Output:
 
     def close(self) -> None:
         """Discard the drafts that were not committed, and unlock."""
-        self._drafts.close()
+        self.on_close.close()
 
     def _claim(self, shown: Path, folder: Path, kind: Kind, draft_name: str) -> "Claim":
         real = Path(os.path.realpath(shown))
@@ -123,7 +123,7 @@ class Output:
                 raise InputError(f"{shown} is named for two outputs; give each its own name")
         # Without the resolving, `new/../x` would make the folder `new`.
         draft = Draft(Path(os.path.realpath(folder)) if ".." in folder.parts else folder, draft_name, shown)
-        self._drafts.callback(draft.close)
+        self.on_close.callback(draft.close)
         self._claims.append(Claim(self, shown, kind, draft))
         return self._claims[-1]
 
@@ -170,8 +170,12 @@ class Claim:
                 raise InputError(f"{path} exists{whose}; choose another name, or pass --overwrite")
         self._earlier = {path.name for path in present}
 
-    def take_earlier(self) -> None:
-        """Decide on the folder's earlier result, and on any other file in the way."""
+    def take_earlier(self, continuing: bool = False) -> None:
+        """Decide on the folder's earlier result, and on any other file in the way.
+
+        A result that is `continuing` stays, and its owner updates it file by file.
+        """
+        self.is_settled = continuing
         if rank():
             return
         self._manifest = _read_manifest(self._folder)
@@ -180,8 +184,10 @@ class Claim:
         else:
             found = (path for path in self._kind.recognise(self._folder) if path.is_file())
             self._earlier = {path.relative_to(self._folder).as_posix() for path in found}
-        self._output.inputs.refuse_removing(self._folder / name for name in sorted(self._earlier))
         self._take_clashing(self.expected)
+        if continuing:
+            return
+        self._output.inputs.refuse_removing(self._folder / name for name in sorted(self._earlier))
         if self._earlier and self._kind.needs_overwrite:
             self._require_overwrite(min(self._earlier))
 

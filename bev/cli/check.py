@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from bev.cli.shared import AsJson, Input, RigFile, TrustRig, load_rig, print_json
+from bev.cli.shared import AsJson, Input, Overwrite, RigFile, TrustRig, load_rig, open_input, print_json
 
 
 def command(
@@ -12,13 +12,17 @@ def command(
     out: Annotated[Path, Option(help="The picture to write.")] = Path("bev-check.jpg"),
     frame: Annotated[int, Option(help="Which frame to draw, counting from 0.")] = 0,
     as_json: AsJson = False,
+    overwrite: Overwrite = False,
     trust_rig: TrustRig = False,
 ) -> None:
     """Find slips in a calibration and broken files, and draw the rig. Exits with 1 on a fault."""
-    from bev.datasets.opening import open_dataset
+    from bev.output_kinds import CHECK_PICTURE
+    from bev.outputs import Output
     from bev.pipelines.check import check
 
-    findings = check(open_dataset(source, load_rig(rig)), out, frame, trust_rig)
+    with Output(rig, overwrite=overwrite) as output:
+        dataset = open_input(output, source, load_rig(rig))
+        findings = check(dataset, output.file(out, CHECK_PICTURE), frame, trust_rig)
     if as_json:
         print_json({"faults": findings.faults, "frames": findings.frames, "picture": str(out)})
     else:

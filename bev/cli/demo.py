@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from bev.cli.shared import AsJson, print_json, print_table
+from bev.cli.shared import AsJson, Overwrite, print_json, print_table, weights_file
 
 
 def command(
@@ -12,11 +12,18 @@ def command(
     seed: Annotated[int, Option(min=0, help="Picks the town.")] = 0,
     seconds: Annotated[float, Option(min=1, max=100, help="Of simulated driving.")] = 15.0,
     as_json: AsJson = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Drive through a simulated town from its cameras. Needs no download."""
-    from bev.pipelines.demo import demo
+    from bev.output_kinds import DEMO
+    from bev.outputs import Output
 
-    report = demo(out, weights, seed, seconds)
+    with Output(weights_file(weights), overwrite=overwrite) as output:
+        draft = output.folder(out, DEMO, ["demo.gif", "scores.json"])
+
+        from bev.pipelines.demo import demo
+
+        report = demo(draft, weights, seed, seconds)
     if as_json:
         print_json(report)
         return

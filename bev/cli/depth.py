@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from bev.cli.shared import Data, Minutes, Overrides, with_minutes
+from bev.cli.shared import Data, Minutes, Overrides, open_input, with_minutes
 
 
 def command(
@@ -15,12 +15,16 @@ def command(
     minutes: Minutes = None,
 ) -> None:
     """Write depth labels without lidar: from a stereo pair, or from video and the ego's motion."""
-    from bev.datasets.opening import open_dataset
-    from bev.pipelines.depth_labels import stereo_depth_labels, video_depth_labels
+    from bev.outputs import Output
     from bev.runtime.video_config import video_config
 
-    dataset = open_dataset(data)
+    output = Output()
+    dataset = open_input(output, data)
     indices = dataset.select(split or dataset.default_split("train"))
+    output.require_empty(out)
+
+    from bev.pipelines.depth_labels import stereo_depth_labels, video_depth_labels
+
     if stereo:
         stereo_depth_labels(dataset, indices, *stereo, out)
     else:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import AsJson, Data, TrustRig, print_json, print_scores
+from bev.cli.shared import AsJson, Data, Overwrite, TrustRig, open_input, print_json, print_scores, weights_file
 
 
 def command(
@@ -14,11 +14,13 @@ def command(
         Path | None, Option(help="Also write this .html, with plots and the best and worst frames.")
     ] = None,
     as_json: AsJson = False,
+    overwrite: Overwrite = False,
     trust_rig: TrustRig = False,
 ) -> None:
     """Score a model, or another tool's predictions, under every protocol."""
-    from bev.datasets.opening import open_dataset
     from bev.errors import InputError, notice
+    from bev.output_kinds import REPORT
+    from bev.outputs import Output
     from bev.pipelines.evaluate import evaluation
     from bev.ranks import rank
     from bev.runtime.model import load
@@ -26,17 +28,19 @@ def command(
 
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{report}: name the report .html")
-    dataset = open_dataset(data)
-    if not split:
-        split = dataset.default_split("val")
-        notice(f"No --split given: scoring '{split}'.")
-    dataset.select(split)
     is_saved = weights != "sim" and holds_predictions(Path(weights))
-    model = SavedPredictions(Path(weights)) if is_saved else load(weights, trust_rig=trust_rig)
-    done = evaluation(model, dataset, split)
-    if rank() == 0:
-        (print_json if as_json else print_scores)(done.report)
-        if report:
-            from bev.pipelines.report import write_report
+    with Output(Path(weights) if is_saved else weights_file(weights), overwrite=overwrite) as output:
+        dataset = open_input(output, data)
+        if not split:
+            split = dataset.default_split("val")
+            notice(f"No --split given: scoring '{split}'.")
+        dataset.select(split, images=False)
+        page = output.file(report, REPORT) if report else None
+        model = SavedPredictions(Path(weights)) if is_saved else load(weights, trust_rig=trust_rig)
+        done = evaluation(model, dataset, split)
+        if rank() == 0:
+            (print_json if as_json else print_scores)(done.report)
+            if page:
+                from bev.pipelines.report import write_report
 
-            write_report(report, Path(weights).name, model, dataset, done)
+                write_report(page, Path(weights).name, model, dataset, done)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import AsJson, Overwrite, Weights, print_json, print_table
+from bev.cli.shared import AsJson, Overwrite, Weights, open_input, print_json, print_table, weights_file
 
 
 def command(
@@ -19,25 +19,28 @@ def command(
 ) -> None:
     """IoU with each camera dropped, under extrinsic noise, with unseen cameras added, or on other datasets."""
     from bev.datasets.labels import find_protocol
-    from bev.datasets.opening import open_dataset
     from bev.errors import unknown
-    from bev.files import refuse_to_replace, write_bytes
+    from bev.files import write_bytes
+    from bev.output_kinds import experiment_kind
+    from bev.outputs import Output
     from bev.pipelines.experiments import EXPERIMENTS, run_experiment
     from bev.runtime.model import load
     from bev.viz.output import write_picture
-    from bev.viz.plots import draw_bars
 
     if name not in EXPERIMENTS:
         raise unknown("experiment", name, EXPERIMENTS)
     find_protocol(protocol)
-    refuse_to_replace(out, [f"{name}.json"], overwrite)
-    # Noise is meant to look like a mistyped rig.
-    scores = run_experiment(
-        name, load(weights, trust_rig=name == "noise"), [open_dataset(root) for root in data], split
-    )
-    chosen = {case: by_protocol[protocol] for case, by_protocol in scores.items()}
-    write_picture(out / f"{name}.png", draw_bars(chosen, f"IoU ({protocol})"))
-    write_bytes(out / f"{name}.json", json.dumps({"iou": scores}, indent=1).encode())
+    with Output(weights_file(weights), overwrite=overwrite) as output:
+        datasets = [open_input(output, root) for root in data]
+        draft = output.folder(out, experiment_kind(name), [f"{name}.png", f"{name}.json"])
+
+        from bev.viz.plots import draw_bars
+
+        # Noise is meant to look like a mistyped rig.
+        scores = run_experiment(name, load(weights, trust_rig=name == "noise"), datasets, split)
+        chosen = {case: by_protocol[protocol] for case, by_protocol in scores.items()}
+        write_picture(draft / f"{name}.png", draw_bars(chosen, f"IoU ({protocol})"))
+        write_bytes(draft / f"{name}.json", json.dumps({"iou": scores}, indent=1).encode())
     if as_json:
         print_json({"iou": scores})
     else:

@@ -3,7 +3,18 @@ from typing import Annotated
 
 from typer import Option
 
-from bev.cli.shared import AsJson, RigFile, TrustRig, Weights, load_rig, parse_size, print_json
+from bev.cli.shared import (
+    AsJson,
+    Overwrite,
+    RigFile,
+    TrustRig,
+    Weights,
+    load_rig,
+    open_input,
+    parse_size,
+    print_json,
+    weights_file,
+)
 from bev.errors import InputError
 
 
@@ -17,24 +28,37 @@ def command(
     size: Annotated[str, Option(help="For stereo and flow weights: the largest image.")] = "720x480",
     max_disparity: Annotated[int | None, Option(help="For stereo weights; by default a fifth of the width.")] = None,
     as_json: AsJson = False,
+    overwrite: Overwrite = False,
     trust_rig: TrustRig = False,
 ) -> None:
     """Export a model for a rig, by default its training rig; or `stereo` or `flow` for an image size."""
     from dataclasses import asdict
 
-    from bev.datasets.opening import holds_calibration, open_dataset
-    from bev.pipelines.export import export
-    from bev.pipelines.export_pairs import export_pair
-    from bev.pipelines.kinds import kind_of
+    from bev.datasets.opening import holds_calibration
+    from bev.output_kinds import EXPORT
+    from bev.outputs import Output
 
-    if (kind := kind_of(weights)) in ("stereo", "flow"):
-        if rig or int8 or data or views:
-            raise InputError(f"--rig, --int8, --data and --views are not for {kind} weights; give --size")
-        done = export_pair(kind, weights, out, parse_size(size), max_disparity)
-    else:
+    with Output(weights_file(weights), rig, overwrite=overwrite) as output:
         cameras = load_rig(rig)
-        frames = open_dataset(data, None if holds_calibration(data) else cameras) if data else None
-        done = export(weights, out, cameras, int8, frames, views, trust_rig)
+        frames = open_input(output, data, None if holds_calibration(data) else cameras) if data else None
+        if out.suffix == ".ncnn":
+            output.require_empty(out)
+            target = out
+        elif out.suffix == ".onnx":
+            target = output.file(out, EXPORT)
+        else:
+            raise InputError(f"{out}: name the export .onnx, or .ncnn for 32-bit ARM")
+
+        from bev.pipelines.export import export
+        from bev.pipelines.export_pairs import export_pair
+        from bev.pipelines.kinds import kind_of
+
+        if (kind := kind_of(weights)) in ("stereo", "flow"):
+            if rig or int8 or data or views:
+                raise InputError(f"--rig, --int8, --data and --views are not for {kind} weights; give --size")
+            done = export_pair(kind, weights, target, parse_size(size), max_disparity)
+        else:
+            done = export(weights, target, cameras, int8, frames, views, trust_rig)
     if as_json:
         print_json(asdict(done))
         return

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from bev.cli import pair_training
-from bev.cli.shared import AsJson, Overwrite, print_json, print_pair_scores
+from bev.cli.shared import AsJson, Overwrite, print_json, print_pair_scores, weights_file
 from bev.errors import InputError
 
 app = Typer(help="Optical flow.", no_args_is_help=True, rich_markup_mode=None)
@@ -29,29 +29,34 @@ def predict(
 ) -> None:
     """Write the flow, and beside it a picture in the colour wheel."""
     from bev.datasets.fields import write_flow
-    from bev.datasets.images import ImageSource
+    from bev.datasets.guards import guard_frames
     from bev.datasets.pairs import consecutive_pairs, is_sequence
-    from bev.files import refuse_to_replace
     from bev.flow import FlowModel
+    from bev.output_kinds import FLOW, FLOWS
+    from bev.outputs import Output
     from bev.progress import progress
     from bev.viz.fields import draw_flow
     from bev.viz.output import write_picture
 
-    jobs: list[tuple[Path, ImageSource, ImageSource]]
-    if is_sequence(first) and second is None:
-        suffix = ".png" if kitti else ".flo"
-        refuse_to_replace(out, [f"*{suffix}"], overwrite)
-        jobs = [(out / f"{name}{suffix}", earlier, later) for name, earlier, later in consecutive_pairs(first)]
-    elif second is None or is_sequence(first):
-        raise InputError("give two images, or one folder or video")
-    elif out.suffix.lower() not in (".flo", ".png") or out.resolve() in (first.resolve(), second.resolve()):
-        raise InputError(f"{out}: name the flow .flo, or .png for KITTI's format, and not as an input")
-    else:
-        jobs = [(out, first, second)]
-    model = FlowModel.load(weights)
-    for path, earlier, later in progress(jobs, "Predicting"):
-        write_flow(path, flow := model.predict(earlier, later, refine, upscale))
-        write_picture(path.with_suffix(".preview.jpg"), draw_flow(flow))
+    with Output(weights_file(weights), overwrite=overwrite) as output:
+        guard_frames(output.inputs, first, second)
+        if is_sequence(first) and second is None:
+            suffix = ".png" if kitti else ".flo"
+            pairs = consecutive_pairs(first)
+            names = [name + ending for name, *_ in pairs for ending in (suffix, *FLOW.companions)]
+            draft = output.folder(out, FLOWS, names)
+            jobs = [(draft / f"{name}{suffix}", earlier, later) for name, earlier, later in pairs]
+        elif second is None or is_sequence(first):
+            raise InputError("give two images, or one folder or video")
+        elif out.suffix.lower() not in (".flo", ".png"):
+            raise InputError(f"{out}: name the flow .flo, or .png for KITTI's format")
+        else:
+            jobs = [(output.file(out, FLOW), first, second)]
+        model = FlowModel.load(weights)
+        for path, earlier, later in progress(jobs, "Predicting"):
+            flow = model.predict(earlier, later, refine, upscale)
+            write_flow(path, flow)
+            write_picture(path.with_suffix(".preview.jpg"), draw_flow(flow))
     print(f"Wrote {out}")
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import Split
+from bev.cli.shared import Overwrite, Split, open_input
 
 
 def command(
@@ -11,9 +11,14 @@ def command(
     out: Annotated[Path, Option(help="The .npz to write.")],
     protocol: Annotated[str, Option(help="exact, lss or visible.")] = "exact",
     split: Split = "all",
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the true maps of a dataset."""
-    from bev.datasets.opening import open_dataset
+    from bev.output_kinds import LABELS
+    from bev.outputs import Output
     from bev.pipelines.labels import write_labels
 
-    print(f"Wrote the labels of {write_labels(open_dataset(root), protocol, out, split)} frames to {out}")
+    with Output(overwrite=overwrite) as output:
+        dataset = open_input(output, root)
+        count = write_labels(dataset, protocol, output.file(out, LABELS), split)
+    print(f"Wrote the labels of {count} frames to {out}")

@@ -5,7 +5,17 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from bev.cli.shared import Minutes, Overrides, Overwrite, Resume, RunFolder, parse_size, print_effort, with_minutes
+from bev.cli.shared import (
+    Minutes,
+    Overrides,
+    Overwrite,
+    Resume,
+    RunFolder,
+    parse_size,
+    print_effort,
+    weights_file,
+    with_minutes,
+)
 
 
 def add_commands(app: Typer, kind: str) -> None:
@@ -19,8 +29,13 @@ def add_commands(app: Typer, kind: str) -> None:
         seed: int = 0,
     ) -> None:
         """Generate pairs with exact truth, to train on."""
+        from bev.outputs import Output
         from bev.pipelines.generate_pairs import generate_pairs
 
+        output = Output()
+        if pictures:
+            output.inputs.reserve(pictures, lambda _: True)  # they are searched at every depth
+        output.require_empty(out)
         generate_pairs(out, kind == "stereo", pairs, parse_size(size), seed, towns, pictures)
         print(f"Wrote {pairs} pairs to {out}")
 
@@ -36,14 +51,20 @@ def add_commands(app: Typer, kind: str) -> None:
         resume: Resume = False,
     ) -> None:
         """Train or fine-tune the network."""
-        from bev.pipelines.train_pairs import train_flow, train_stereo
+        from bev.outputs import Output
         from bev.runtime.config import load_recipe
         from bev.runtime.pair_config import FlowConfig, StereoConfig
         from bev.training.run import Run
 
-        run, settings = Run(out, overwrite, resume), (config, with_minutes(overrides, minutes), f"{kind}-")
-        if kind == "stereo":
-            effort = train_stereo(load_recipe(StereoConfig(), *settings), data, run, weights)
-        else:
-            effort = train_flow(load_recipe(FlowConfig(), *settings), data, run, weights)
+        defaults = StereoConfig() if kind == "stereo" else FlowConfig()
+        recipe = load_recipe(defaults, config, with_minutes(overrides, minutes), f"{kind}-")
+        with Output(*data, Path(config) if config else None, weights_file(weights), overwrite=overwrite) as output:
+            run = Run(out, resume=resume, output=output)
+
+            from bev.pipelines.train_pairs import train_flow, train_stereo
+
+            if isinstance(recipe, StereoConfig):
+                effort = train_stereo(run.continued(recipe), data, run, weights)
+            else:
+                effort = train_flow(run.continued(recipe), data, run, weights)
         print_effort(run.weights, effort)

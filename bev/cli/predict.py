@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from bev.cli.shared import Input, Overwrite, RigFile, Split, TrustRig, Weights, load_rig
+from bev.cli.shared import Input, Overwrite, RigFile, Split, TrustRig, Weights, load_rig, open_input, weights_file
 
 
 def command(
@@ -19,10 +19,12 @@ def command(
     trust_rig: TrustRig = False,
 ) -> None:
     """Predict a map for every frame."""
-    from bev.datasets.opening import holds_calibration, open_dataset
+    from bev.datasets.opening import holds_calibration
     from bev.errors import concerning, notice
     from bev.geometry.faults import refuse_faults
-    from bev.pipelines.predict import predict
+    from bev.output_kinds import MAPS, MAPS_VIDEO
+    from bev.outputs import Output
+    from bev.pipelines.predict import file_names, predict
     from bev.runtime.model import load
 
     cameras = load_rig(rig)
@@ -30,11 +32,13 @@ def command(
     if exported and not cameras and source.is_dir() and not holds_calibration(source):
         notice(f"No --rig given: using the one that {weights} was exported for.")
         cameras = exported.rig
-    dataset = open_dataset(source, cameras)
-    if not trust_rig:
-        with concerning(rig or source):
-            refuse_faults(dataset.frame(0).rig)
-    count = predict(
-        exported or load(weights, trust_rig=trust_rig), dataset, out, split, pictures, video, fps, overwrite
-    )
-    print(f"Wrote {count} frames to {out}")
+    with Output(weights_file(weights), rig, overwrite=overwrite) as output:
+        dataset = open_input(output, source, cameras)
+        if not trust_rig:
+            with concerning(rig or source):
+                refuse_faults(dataset.frame(0).rig)
+        indices = dataset.select(split)
+        draft = output.folder(out, MAPS, file_names(dataset, indices, pictures))
+        film = output.file(video, MAPS_VIDEO) if video else None
+        predict(exported or load(weights, trust_rig=trust_rig), dataset, indices, draft, pictures, film, fps)
+    print(f"Wrote {len(indices)} frames to {out}")

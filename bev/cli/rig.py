@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import Overwrite, parse_mount, parse_size
+from bev.cli.shared import Overwrite, open_input, parse_mount, parse_size
 
 _MOUNT = "X,Y,Z[,YAW,PITCH,ROLL] of a file's first camera: metres, and degrees left, down and clockwise. One for each."
 
@@ -21,22 +21,23 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a rig file from OpenCV, ROS, Kalibr, EuRoC, KITTI, Middlebury, DDAD or nuScenes calibration."""
-    from bev.datasets.opening import open_dataset
     from bev.errors import notice
-    from bev.files import refuse_to_replace_file
     from bev.geometry.calibration import assemble_rig
     from bev.geometry.calibration_formats import found_in, read_calibration
     from bev.geometry.faults import find_faults
     from bev.geometry.rig import Rig
+    from bev.output_kinds import RIG
+    from bev.outputs import Output
 
-    refuse_to_replace_file(out, overwrite)
-    is_dataset = len(sources) == 1 and sources[0].is_dir()
-    found = found_in(open_dataset(sources[0]).frame(0).rig) if is_dataset else read_calibration(sources, raw)
-    mounts = [parse_mount(text) for text in mount or []]
-    rig = assemble_rig(found, mounts, name or [], parse_size(size) if size else None, lens, unit)
-    if resize:
-        rig = Rig({each: camera.resized(parse_size(resize)) for each, camera in rig.items()})
-    rig.save(out)
+    with Output(*sources, overwrite=overwrite) as output:
+        dataset = open_input(output, sources[0]) if len(sources) == 1 and sources[0].is_dir() else None
+        draft = output.file(out, RIG)
+        found = read_calibration(sources, raw) if dataset is None else found_in(dataset.frame(0).rig)
+        mounts = [parse_mount(text) for text in mount or []]
+        rig = assemble_rig(found, mounts, name or [], parse_size(size) if size else None, lens, unit)
+        if resize:
+            rig = Rig({each: camera.resized(parse_size(resize)) for each, camera in rig.items()})
+        rig.save(draft)
     for fault in find_faults(rig):
         notice(f"Check {fault}")
     print(f"Wrote {', '.join(rig)} to {out}")

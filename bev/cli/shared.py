@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,9 @@ from bev.errors import InputError
 
 if TYPE_CHECKING:
     from bev.arrays import Array
+    from bev.datasets.frame import Dataset
     from bev.geometry.rig import Rig
+    from bev.outputs import Output
     from bev.training.loop import Effort
 
 Weights = Annotated[
@@ -26,7 +29,7 @@ Data = Annotated[Path, Option(help="A nuScenes-layout root, or your own labelled
 RigFile = Annotated[Path | None, Option("--rig", help="A rig file.")]
 Split = Annotated[str, Option(help="A split's name, or `all`.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output of an earlier run.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result, or a file named as output.")]
 TrustRig = Annotated[bool, Option("--trust-rig", help="Accept a rig that looks mistyped.")]
 Overrides = Annotated[list[str] | None, Argument(help="key=value, as in train.batch_size=8.")]
 Minutes = Annotated[float | None, Option(help="Train for this long; the schedule is fitted to it.")]
@@ -44,6 +47,25 @@ def load_rig(path: Path | None) -> "Rig | None":
     from bev.geometry.rig import Rig
 
     return None if path is None else Rig.load(path)
+
+
+def weights_file(weights: str | None) -> Path | None:
+    """The file that a name of weights stands for. If there is none, loading them will say so."""
+    from bev.runtime.model import find_weights
+
+    with suppress(InputError):
+        return find_weights(weights) if weights else None
+    return None
+
+
+def open_input(output: "Output", path: Path, rig: "Rig | None" = None) -> "Dataset":
+    """Open a dataset, and keep the command's output out of it."""
+    from bev.datasets.guards import guard_dataset
+    from bev.datasets.opening import open_dataset
+
+    dataset = open_dataset(path, rig)
+    guard_dataset(output.inputs, dataset)
+    return dataset
 
 
 def parse_size(text: str) -> tuple[int, int]:

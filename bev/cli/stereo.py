@@ -1,13 +1,16 @@
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from bev.cli import pair_training
-from bev.cli.shared import AsJson, Overwrite, parse_mount, parse_size, print_json, print_pair_scores
+from bev.cli.shared import AsJson, Overwrite, parse_mount, parse_size, print_json, print_pair_scores, weights_file
 from bev.errors import InputError, notice
 
 if TYPE_CHECKING:
+    from bev.datasets.pairs import Pair
+    from bev.outputs import Output
     from bev.pipelines.stereo_frames import LoadPair
 
 app = Typer(
@@ -23,12 +26,29 @@ Lens = Annotated[str, Option(help="radtan or fisheye, if the calibration does no
 Weights = Annotated[str, Option(help="A .safetensors, an exported .onnx, or the shipped `stereo`.")]
 MaxDisparity = Annotated[int | None, Option(help="In pixels; by default a fifth of the width.")]
 Upscale = Annotated[float | None, Option(help="Enlarge the images for the network: 2 is finer, and slower.")]
+_TARGET_KEYS = ("xyz", "distance", "sigma", "score")
 
 
 def _loader(files: list[Path], cameras: tuple[str, str] | None, unit: str, lens: str) -> "LoadPair":
     from bev.stereo import StereoPair
 
     return lambda size: StereoPair.load(files, size, cameras or (), unit, lens)
+
+
+def _open_pairs(output: "Output", left: Path, right: Path | None) -> "tuple[list[str], Iterable[Pair]]":
+    from bev.datasets.guards import guard_frames
+    from bev.datasets.pairs import named_stereo_pairs
+
+    guard_frames(output.inputs, left, right)
+    return named_stereo_pairs(left, right)
+
+
+def _file_in(folder: Path, suffix: str) -> Callable[[str], Path]:
+    return lambda frame: folder / f"{frame}{suffix}"
+
+
+def _always(path: Path) -> Callable[[str], Path]:
+    return lambda _: path
 
 
 @app.command()
@@ -43,13 +63,17 @@ def calibrate(
     overwrite: Overwrite = False,
 ) -> None:
     """Calibrate from pairs of pictures of a chessboard or a grid of circles."""
-    from bev.datasets.pairs import stereo_pairs
-    from bev.files import refuse_to_replace_file
-    from bev.stereo.calibrate import calibrate
+    from bev.output_kinds import RIG
+    from bev.outputs import Output
 
-    refuse_to_replace_file(out, overwrite)
-    done = calibrate(stereo_pairs(left, right), parse_size(pattern), square, parse_mount(mount))
-    done.rig.save(out)
+    with Output(overwrite=overwrite) as output:
+        _, pairs = _open_pairs(output, left, right)
+        draft = output.file(out, RIG)
+
+        from bev.stereo.calibrate import calibrate
+
+        done = calibrate(pairs, parse_size(pattern), square, parse_mount(mount))
+        done.rig.save(draft)
     for name, reason in done.dropped.items():
         notice(f"Dropped {name}: {reason}")
     if as_json:
@@ -72,23 +96,38 @@ def range_(
     unit: Unit = "",
     lens: Lens = "",
     as_json: AsJson = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Find concentric-circle targets in raw images, and say where they are."""
     from bev.datasets.pairs import is_sequence
+    from bev.datasets.video import VIDEO_SUFFIXES
+    from bev.output_kinds import TARGET_PICTURES, TARGETS_PICTURE
+    from bev.outputs import Output
     from bev.pipelines.stereo_frames import range_targets
     from bev.stereo import StereoModel
 
-    frames, model = [], StereoModel.load(weights) if network else None
-    for name, targets in range_targets(left, right, _loader(calibration, cameras, unit, lens), plain, out, model):
-        if as_json:
-            listed = [{key: getattr(each, key) for key in ("xyz", "distance", "sigma", "score")} for each in targets]
-            frames.append({"frame": name, "targets": listed})
-            continue
-        for each in targets:
-            place = ", ".join(f"{value:.4f}" for value in each.xyz)
-            print(f"{name}: {each.distance:.4f} +- {each.sigma:.4f} m, at ({place}), score {each.score:.2f}")
-        if not targets:
-            print(f"{name}: no target")
+    frames = []
+    with Output(*calibration, weights_file(weights), overwrite=overwrite) as output:
+        names, pairs = _open_pairs(output, left, right)
+        picture_of = video = None
+        if out and out.suffix.lower() in VIDEO_SUFFIXES:
+            video = output.file(out, TARGETS_PICTURE)
+        elif out and is_sequence(left):
+            picture_of = _file_in(output.folder(out, TARGET_PICTURES, [f"{name}.jpg" for name in names]), ".jpg")
+        elif out:
+            picture_of = _always(output.file(out, TARGETS_PICTURE))
+        model = StereoModel.load(weights) if network else None
+        load = _loader(calibration, cameras, unit, lens)
+        for name, targets in range_targets(pairs, load, plain, model, picture_of, video):
+            if as_json:
+                listed = [{key: getattr(each, key) for key in _TARGET_KEYS} for each in targets]
+                frames.append({"frame": name, "targets": listed})
+                continue
+            for each in targets:
+                place = ", ".join(f"{value:.4f}" for value in each.xyz)
+                print(f"{name}: {each.distance:.4f} +- {each.sigma:.4f} m, at ({place}), score {each.score:.2f}")
+            if not targets:
+                print(f"{name}: no target")
     if as_json:
         print_json({"frames": frames} if is_sequence(left) else frames[0])
 
@@ -97,14 +136,18 @@ def range_(
 def target(
     out: Annotated[Path, Option(help="The .svg to write.")],
     diameter: Annotated[float, Option(help="Of the outer ring, in metres.")] = 0.1,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a target to print at 100 %."""
     from bev.files import write_bytes
     from bev.geometry.ring_target import target_svg
+    from bev.output_kinds import TARGET
+    from bev.outputs import Output
 
     if out.suffix.lower() != ".svg":
         raise InputError(f"{out}: name the target .svg")
-    write_bytes(out, target_svg(diameter).encode())
+    with Output(overwrite=overwrite) as output:
+        write_bytes(output.file(out, TARGET), target_svg(diameter).encode())
     print(f"Wrote {out}; print it at 100 % on matt paper")
 
 
@@ -123,15 +166,27 @@ def disparity(
     overwrite: Overwrite = False,
 ) -> None:
     """Disparity and its uncertainty. With a calibration, raw images are rectified and depth is written too."""
-    from bev.pipelines.stereo_frames import calibrated_frames, disparity_files, write_disparity
+    from bev.datasets.pairs import is_sequence
+    from bev.output_kinds import DISPARITIES, DISPARITY
+    from bev.outputs import Output
+    from bev.pipelines.stereo_frames import calibrated_frames, write_disparity
     from bev.progress import progress
     from bev.stereo import StereoModel
 
-    path_of, model = disparity_files(left, out, overwrite), None
-    frames = calibrated_frames(left, right, _loader(calibration, cameras, unit, lens) if calibration else None)
-    for name, first, second, pair in progress(frames, "Matching"):
-        model = model or StereoModel.load(weights)
-        write_disparity(path_of(name), model.predict(first, second, pair, max_disparity, upscale))
+    with Output(*calibration or (), weights_file(weights), overwrite=overwrite) as output:
+        names, pairs = _open_pairs(output, left, right)
+        if is_sequence(left):
+            files = [name + suffix for name in names for suffix in (".pfm", *DISPARITY.companions)]
+            path_of = _file_in(output.folder(out, DISPARITIES, files), ".pfm")
+        elif out.suffix.lower() in (".pfm", ".png"):
+            path_of = _always(output.file(out, DISPARITY))
+        else:
+            raise InputError(f"{out}: name the disparity .pfm, or .png for KITTI's format")
+        model = None
+        frames = calibrated_frames(pairs, _loader(calibration, cameras, unit, lens) if calibration else None)
+        for name, first, second, pair in progress(frames, "Matching", len(names)):
+            model = model or StereoModel.load(weights)
+            write_disparity(path_of(name), model.predict(first, second, pair, max_disparity, upscale))
     print(f"Wrote {out}")
 
 
@@ -156,28 +211,30 @@ def map_(
     """Make an obstacle map from a calibrated pair, and plan a path on it."""
     import json
 
-    from bev.files import refuse_to_replace, write_bytes
+    from bev.files import write_bytes
+    from bev.output_kinds import MAPS
+    from bev.outputs import Output
     from bev.pipelines.stereo_frames import calibrated_frames
     from bev.pipelines.stereo_map import draw_stereo_plan, find_surroundings, plan_on, stereo_map
     from bev.stereo import StereoModel
     from bev.viz.output import write_picture
 
-    refuse_to_replace(out, ["*.npz"], overwrite)
-    surroundings, model, load = (
-        find_surroundings(vehicle),
-        StereoModel.load(weights),
-        _loader(calibration, cameras, unit, lens),
-    )
-    frames = calibrated_frames(left, right, (lambda size: load(size).mounted(parse_mount(mount))) if mount else load)
-    for name, first, second, pair in frames:
-        found = model.predict(first, second, pair, max_disparity, upscale)
-        result = stereo_map(found, surroundings)
-        plan = plan_on(result, found, surroundings, speed, goal)
-        result.save(out / f"{name}.npz")
-        write_bytes(out / f"{name}.json", json.dumps(plan.trajectory.to_document()).encode())
-        write_picture(out / f"{name}.jpg", draw_stereo_plan(found, result, plan))
-        x, y, _ = plan.trajectory.poses[-1]
-        print(f"{name}: {'clear' if plan.clear else 'NOT CLEAR, braking'} to ({x:.2f}, {y:.2f}) m")
+    surroundings = find_surroundings(vehicle)
+    load = _loader(calibration, cameras, unit, lens)
+    with Output(*calibration, Path(vehicle), weights_file(weights), overwrite=overwrite) as output:
+        names, pairs = _open_pairs(output, left, right)
+        draft = output.folder(out, MAPS, [name + suffix for name in names for suffix in (".npz", ".json", ".jpg")])
+        model = StereoModel.load(weights)
+        frames = calibrated_frames(pairs, (lambda size: load(size).mounted(parse_mount(mount))) if mount else load)
+        for name, first, second, pair in frames:
+            found = model.predict(first, second, pair, max_disparity, upscale)
+            result = stereo_map(found, surroundings)
+            plan = plan_on(result, found, surroundings, speed, goal)
+            result.save(draft / f"{name}.npz")
+            write_bytes(draft / f"{name}.json", json.dumps(plan.trajectory.to_document()).encode())
+            write_picture(draft / f"{name}.jpg", draw_stereo_plan(found, result, plan))
+            x, y, _ = plan.trajectory.poses[-1]
+            print(f"{name}: {'clear' if plan.clear else 'NOT CLEAR, braking'} to ({x:.2f}, {y:.2f}) m")
 
 
 @app.command("eval")

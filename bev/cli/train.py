@@ -1,4 +1,4 @@
-import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,8 +11,10 @@ from bev.cli.shared import (
     Resume,
     RunFolder,
     TrustRig,
+    open_input,
     print_effort,
     print_scores,
+    weights_file,
     with_minutes,
 )
 
@@ -29,24 +31,29 @@ def command(
     trust_rig: TrustRig = False,
 ) -> None:
     """Train a model, then score it on the validation split. For several devices, run it under torchrun."""
-    from bev.datasets.opening import open_dataset
-    from bev.files import write_bytes
+    from bev.outputs import Output
     from bev.ranks import rank
     from bev.runtime.config import load_config
-
-    config, dataset = load_config(preset, with_minutes(overrides, minutes)), open_dataset(data)
-
-    from bev.pipelines.evaluate import evaluate
-    from bev.pipelines.train import train, validation_split
-    from bev.runtime.model import load
     from bev.training.run import Run
 
-    effort = train(config, dataset, run := Run(out, overwrite, resume), weights, trust_rig)
-    if rank() == 0:
-        print_effort(run.weights, effort)
-        (out / "scores.json").unlink(missing_ok=True)
-    if split := validation_split(config, dataset):
-        report = evaluate(load(run.weights, "cpu" if config.train.device == "cpu" else None, trust_rig), dataset, split)
+    config = load_config(preset, with_minutes(overrides, minutes))
+    with Output(Path(preset), weights_file(weights or config.model.start), overwrite=overwrite) as output:
+        dataset = open_input(output, data)
+        if config.data.mix:
+            open_input(output, Path(config.data.mix))
+        run = Run(out, resume=resume, output=output)
+
+        from bev.pipelines.evaluate import evaluate
+        from bev.pipelines.train import train, validation_split
+        from bev.runtime.model import load
+
+        config = run.continued(config)
+        effort = train(config, dataset, run, weights, trust_rig)
         if rank() == 0:
-            write_bytes(out / "scores.json", json.dumps({"steps": effort.steps, **report}, indent=1).encode())
-            print_scores(report)
+            print_effort(run.weights, effort)
+        if split := validation_split(config, dataset):
+            model = load(run.weights, "cpu" if config.train.device == "cpu" else None, trust_rig)
+            report = evaluate(model, dataset, split)
+            run.write_scores({"steps": effort.steps, **report})
+            if rank() == 0:
+                print_scores(report)

@@ -1,16 +1,38 @@
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from bev.cli.shared import AsJson, Overrides, Overwrite, RigFile, RunFolder, load_rig, print_json, with_minutes
+from bev.cli.shared import (
+    AsJson,
+    Overrides,
+    Overwrite,
+    RigFile,
+    RunFolder,
+    load_rig,
+    print_json,
+    weights_file,
+    with_minutes,
+)
 from bev.errors import InputError
+
+if TYPE_CHECKING:
+    from bev.datasets.clips import Clip
+
+_FIT_FILES = "report.json camera.yaml trajectory.txt model.safetensors resume.pt config.yaml".split()
 
 app = Typer(
     help="Depth, motion and intrinsics from the video of an unknown camera.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+
+
+def _depth_files(clip: "Clip") -> list[str]:
+    from bev.outputs import plain_name
+
+    return ["preview.mp4", "preview.jpg", *(f"depth/{plain_name(name, 'frame')}.png" for name in clip.names)]
 
 
 @app.command()
@@ -32,21 +54,30 @@ def fit(
 ) -> None:
     """Find the camera's intrinsics and path, and train a depth network on its frames."""
     from bev.datasets.clips import open_clip
+    from bev.datasets.guards import guard_clip, guard_frames
+    from bev.output_kinds import VIDEO_FIT
+    from bev.outputs import Output
     from bev.runtime.video_config import video_config
+    from bev.training.run import Run
 
     config, cameras = video_config(with_minutes(overrides, minutes)), load_rig(rig)
     if cameras and not camera and len(cameras) > 1:
         raise InputError(f"{rig} has several cameras; give --camera, from {', '.join(cameras)}")
     given = next(iter((cameras.subset([camera]) if camera else cameras).values())) if cameras else None
     whole = open_clip(source, fps, scene, camera if scene or not cameras else "")
+    clip = whole.every(every)
+    with Output(rig, overwrite=overwrite) as output:
+        guard_clip(output.inputs, source, whole)
+        guard_frames(output.inputs, Path(masks) if masks else None)
+        draft = output.folder(out, VIDEO_FIT, [*_FIT_FILES, *_depth_files(clip)])
 
-    from bev.pipelines.video_fit import Known, fit_video
-    from bev.training.run import Run
-    from bev.videodepth.masks import find_masks
+        from bev.pipelines.video_fit import Known, fit_video
+        from bev.videodepth.masks import find_masks
 
-    run, masker = Run(out, overwrite), find_masks(masks, whole)
-    thinned = masker and (lambda number, image: masker(number * every, image))
-    report = fit_video(whole.every(every), run, config, Known(given, height, speed), thinned)
+        masker = find_masks(masks, whole)
+        thinned = masker and (lambda number, image: masker(number * every, image))
+        with closing(Run(draft)) as run:
+            report = fit_video(clip, run, config, Known(given, height, speed), thinned)
     if as_json:
         print_json(report)
         return
@@ -70,15 +101,19 @@ def depth(
 ) -> None:
     """Predict depth from single images."""
     from bev.datasets.clips import Clip, open_clip
+    from bev.datasets.guards import guard_clip
     from bev.datasets.pairs import is_sequence
-    from bev.files import refuse_to_replace
-    from bev.pipelines.video_fit import write_depths
-    from bev.videodepth.model import DepthModel
+    from bev.output_kinds import DEPTH_MAPS
+    from bev.outputs import Output
 
-    refuse_to_replace(out, ["depth/*.png"], overwrite)
-    clip, model = (
-        open_clip(source) if is_sequence(source) else Clip([source.stem], [source], None),
-        DepthModel.load(weights),
-    )
-    write_depths(model, clip, out)
+    clip = open_clip(source) if is_sequence(source) else Clip([source.stem], [source], None)
+    with Output(weights_file(weights), overwrite=overwrite) as output:
+        guard_clip(output.inputs, source, clip)
+        draft = output.folder(out, DEPTH_MAPS, _depth_files(clip))
+
+        from bev.pipelines.video_fit import write_depths
+        from bev.videodepth.model import DepthModel
+
+        model = DepthModel.load(weights)
+        write_depths(model, clip, draft)
     print(f"Wrote {out}; depth {'is in metres' if model.footing.metres else 'has no scale'}")

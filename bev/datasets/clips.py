@@ -14,6 +14,7 @@ from bev.datasets.pairs import frames_of, is_sequence
 from bev.datasets.recordings import images_in, visible_entries
 from bev.datasets.video import Video
 from bev.errors import InputError, notice, unknown
+from bev.outputs import MANIFEST
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ def _folder_of_frames(path: Path) -> Path:
         return path
     folders = [each for each in visible_entries(path) if each.is_dir() and not each.name.startswith(("depth", "mask"))]
     folders = [each for each in folders if any(file.suffix.lower() in IMAGE_SUFFIXES for file in each.iterdir())]
+    if len(folders) > 1:  # a fit's own folder, with its preview, may lie beside the frames
+        folders = [each for each in folders if not (each / MANIFEST).exists()]
     if len(folders) != 1:
         names = ", ".join(sorted((each.name for each in folders), key=natural_key))
         raise InputError(f"{path}: no images in this folder" + (f"; name one of {names}" if folders else ""))

@@ -1,6 +1,6 @@
 """Pairs of images, left and right or earlier and later, from files, folders and videos."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -42,6 +42,14 @@ def consecutive_pairs(path: Path) -> list[Pair]:
     if len(frames := frames_of(path)) < 2:
         raise InputError(f"{path}: there is only one frame")
     return [(name, first, second) for (name, first), (_, second) in pairwise(frames.items())]
+
+
+def named_stereo_pairs(left: Path, right: Path | None) -> tuple[list[str], Iterable[Pair]]:
+    """`stereo_pairs`, and their names before any image is decoded."""
+    if right is None:
+        return list(frames_of(left)), stereo_pairs(left)
+    pairs = list(stereo_pairs(left, right))
+    return [name for name, *_ in pairs], pairs
 
 
 def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:

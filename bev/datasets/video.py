@@ -7,6 +7,7 @@ import cv2
 
 from bev.arrays import Array
 from bev.errors import InputError
+from bev.viz.output import count_packets
 
 VIDEO_SUFFIXES = {".mp4", ".avi", ".mov", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg"}
 _LONGEST_SKIP = 64  # frames; further than this, seeking is quicker than decoding
@@ -17,11 +18,8 @@ class Video:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        # Counted from the undecoded packets: the header's count is an estimate, and outlives a truncation.
-        packets = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
-        self.rate, self.count = packets.get(cv2.CAP_PROP_FPS), 0
-        while packets.grab():
-            self.count += 1
+        self.rate = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FPS)
+        self.count = count_packets(path)
         if not self.count:
             raise InputError(f"{path}: the video is missing, damaged or empty")
         self._reader: tuple[int, cv2.VideoCapture] | None = None

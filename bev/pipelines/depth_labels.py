@@ -1,5 +1,6 @@
 """Writing depth labels for a dataset, from a stereo pair among its cameras or from its video."""
 
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -10,11 +11,12 @@ from bev.arrays import Array
 from bev.datasets.depth_labels import write_depth_label
 from bev.datasets.frame import Dataset, Frame
 from bev.datasets.images import read_image
-from bev.errors import InputError
+from bev.errors import InputError, concerning
 from bev.files import new_folder
 from bev.geometry.camera import pixel_grid
 from bev.geometry.lenses import Fisheye
 from bev.geometry.warping import resized, scaled
+from bev.outputs import plain_name
 from bev.progress import progress
 from bev.runtime.video_config import VideoConfig
 from bev.stereo import Disparity, StereoModel, StereoPair
@@ -32,7 +34,9 @@ _MOST_STEPS = 1500  # between two frames, to train on; all their images stay in 
 
 def stereo_depth_labels(dataset: Dataset, indices: Array, left: str, right: str, out: Path) -> None:
     """Labels for the left camera."""
-    model, pair = StereoModel.load(), None
+    _refuse_unsafe_names(dataset, indices)
+    model = StereoModel.load()
+    pair = None
     with new_folder(out) as draft:
         for index in progress(indices, "Matching"):
             frame = dataset.frame(index)
@@ -57,6 +61,7 @@ def video_depth_labels(dataset: Dataset, indices: Array, config: VideoConfig, ou
     """One depth network learns from all the cameras' consecutive frames. The ego's poses give it metres."""
     if (track := dataset.track()) is None:
         raise InputError(f"{dataset.root}: depth from video needs ego poses, as the nuScenes layout has")
+    _refuse_unsafe_names(dataset, indices)
     starts = indices[np.isin(indices + 1, indices)]
     travel = np.linalg.norm(track[1][starts + 1, :2] - track[1][starts, :2], axis=1)
     starts = starts[
@@ -87,7 +92,8 @@ def video_depth_labels(dataset: Dataset, indices: Array, config: VideoConfig, ou
         lightning.seed_everything(config.seed, verbose=False)
         task, footing = VideoTask(config, 0.0, has_masks=True), Footing(size, False, 1.0)
         metadata = footing.metadata(config, f"{dataset.root.resolve().name}, {len(pairs)} pairs of frames")
-        fit(task, FramePairs(stills, pairs), config, Run(draft / "run"), metadata)
+        with closing(Run(draft / "run")) as run:
+            fit(task, FramePairs(stills, pairs), config, run, metadata)
         model = DepthModel(task.networks[0], footing)
         for index in progress(indices, "Labelling"):
             for name in _plain_cameras(frame := dataset.frame(index)):
@@ -95,6 +101,16 @@ def video_depth_labels(dataset: Dataset, indices: Array, config: VideoConfig, ou
                     read_image(frame.images[name]), scaled(frame.rig[name].size, size[0] / frame.rig[name].size[0])
                 )
                 write_depth_label(draft, name, frame.name, model.predict(small))
+
+
+def _refuse_unsafe_names(dataset: Dataset, indices: Array) -> None:
+    """Labels are filed as CAMERA/FRAME.png."""
+    with concerning(dataset.root):
+        for index in indices:
+            frame = dataset.frame(index)
+            plain_name(frame.name, "frame")
+            for name in frame.images:
+                plain_name(name, "camera")
 
 
 def _plain_cameras(frame: Frame) -> list[str]:

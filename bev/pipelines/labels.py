@@ -15,7 +15,9 @@ from bev.progress import progress
 
 def write_labels(dataset: Dataset, protocol: str, out: Path, split: str = EVERYTHING) -> int:
     """`token`, a 0 or 1 array for each class, and CLASS_ignored where the protocol skips cells."""
-    rule, grid, indices = find_protocol(protocol), Grid(), dataset.select(split)
+    rule = find_protocol(protocol)
+    grid = Grid()
+    indices = dataset.select(split, images=False)
     table = labelled_classes(dataset, indices, class_table())
     classes = names_of(table)
     # On disk, because all of nuScenes is 1.4 GB a class.

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from bev.arrays import Array
-from bev.datasets.frame import EVERYTHING, Dataset, Frame
+from bev.datasets.frame import Dataset, Frame
 from bev.datasets.images import read_image
 from bev.datasets.opening import refuse_broken_images
-from bev.errors import InputError
-from bev.files import refuse_to_replace
+from bev.errors import concerning
+from bev.outputs import plain_name
 from bev.progress import progress
 from bev.runtime.model import Model
 from bev.runtime.result import Result
@@ -19,19 +19,24 @@ from bev.viz.output import video_writer, write_picture
 from bev.viz.panels import TILE_WIDTH, camera_sheet, side_by_side
 
 
+def file_names(dataset: Dataset, indices: Array, pictures: bool) -> list[str]:
+    """The files that `predict` writes."""
+    with concerning(dataset.root):
+        frames = [plain_name(dataset.frame(index).name, "frame") for index in indices]
+    suffixes = (".npz", ".jpg") if pictures else (".npz",)
+    return [frame + suffix for frame in frames for suffix in suffixes]
+
+
 def predict(
     model: Model,
     dataset: Dataset,
+    indices: Array,
     out: Path,
-    split: str = EVERYTHING,
     pictures: bool = True,
     video: Path | None = None,
     rate: float = 10.0,
-    overwrite: bool = False,
-) -> int:
-    """Write FRAME.npz and FRAME.jpg for each frame, and return how many there were."""
-    refuse_to_replace(out, ["*.npz"], overwrite)
-    indices = dataset.select(split)
+) -> None:
+    """Write FRAME.npz and FRAME.jpg for each frame, into a folder that was claimed for `file_names`."""
     refuse_broken_images(dataset, indices)
     with ExitStack() as stack:
         append = stack.enter_context(video_writer(video, rate)) if video else None
@@ -48,11 +53,8 @@ def predict(
         start = stack.enter_context(in_background())
         for index in progress(indices, "Predicting"):
             frame = dataset.frame(index)
-            if Path(frame.name).name != frame.name or not frame.name:
-                raise InputError(f"{dataset.root}: the frame name '{frame.name}' cannot be a file name")
             # The images are read here: a video has one position, which threads cannot share.
             start(partial(write, frame, model.predict_frame(frame), previews(frame) if pictures or append else {}))
-    return len(indices)
 
 
 def previews(frame: Frame) -> dict[str, Array]:

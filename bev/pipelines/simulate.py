@@ -1,10 +1,12 @@
 """Writing simulated drives as a dataset."""
 
 import math
+import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
 from pathlib import Path
+from threading import Thread
 
 import cv2
 import numpy as np
@@ -18,6 +20,7 @@ from bev.geometry.lenses import PINHOLE
 from bev.geometry.poses import planar_pose, transform_planar
 from bev.geometry.rig import Rig
 from bev.geometry.stock_rigs import random_rig, ring_rig
+from bev.outputs import plain_name
 from bev.progress import progress
 from bev.sim.world import World
 
@@ -41,6 +44,8 @@ def simulate(out: Path, job: Simulation) -> None:
     """The last fifth of the scenes is the split `sim_val`; the rest is `sim_train`."""
     if job.scenes < 1 or not 1 <= job.frames <= MAX_FRAMES or job.seed < 0:
         raise InputError(f"give at least one scene, 1 to {MAX_FRAMES} frames a scene, and a seed of 0 or more")
+    for name in job.rig or ():
+        plain_name(name, "camera")
     if job.rig and any(camera.lens != PINHOLE for camera in job.rig.values()):
         notice("The nuScenes tables hold no lens distortion: bev reads it from rig.yaml, other tools will not.")
     names = [job.scene_name(index) for index in range(job.scenes)]
@@ -48,7 +53,7 @@ def simulate(out: Path, job: Simulation) -> None:
     splits = {"sim_train": names[: job.scenes - held_out], "sim_val": names[job.scenes - held_out :]}
     with new_folder(out, last=nuscenes_writer.VERSION) as draft:
         workers = min(cv2.getNumThreads(), job.scenes)
-        pool = ProcessPoolExecutor(workers, get_context("spawn"), cv2.setNumThreads, (1,))
+        pool = ProcessPoolExecutor(workers, get_context("spawn"), _start_worker)
         try:
             scenes = pool.map(_write_scene, [draft] * job.scenes, [job] * job.scenes, range(job.scenes))
             rows = progress(scenes, "Simulating", job.scenes)
@@ -57,6 +62,19 @@ def simulate(out: Path, job: Simulation) -> None:
             pool.shutdown(cancel_futures=True)
         if not job.vary_rig:
             (job.rig or ring_rig()).save(draft / "rig.yaml")
+
+
+def _start_worker() -> None:
+    cv2.setNumThreads(1)
+    Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A pool's workers would otherwise outlive a killed command, and go on writing."""
+    parent = parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 def _write_scene(root: Path, job: Simulation, index: int) -> Records:

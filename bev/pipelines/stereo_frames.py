@@ -1,16 +1,13 @@
 """Ranging targets or finding disparity in a pair, or in every frame of a recording."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from bev.arrays import Array
 from bev.datasets.fields import write_scalars
 from bev.datasets.images import ImageSource, read_image
-from bev.datasets.pairs import is_sequence, stereo_pairs
-from bev.datasets.video import VIDEO_SUFFIXES
-from bev.errors import InputError
-from bev.files import refuse_to_replace
+from bev.datasets.pairs import Pair
 from bev.geometry.camera import Size, size_of
 from bev.stereo import Disparity, StereoModel, StereoPair, Target, find_targets
 from bev.viz.fields import draw_scalars
@@ -22,33 +19,33 @@ LoadPair = Callable[[Size], StereoPair]  # given the images' size, for a calibra
 
 
 def calibrated_frames(
-    left: Path, right: Path | None, load_pair: LoadPair | None
+    pairs: Iterable[Pair], load_pair: LoadPair | None
 ) -> Iterator[tuple[str, ImageSource, ImageSource, StereoPair | None]]:
     pair = None
-    for name, first, second in stereo_pairs(left, right):
+    for name, first, second in pairs:
         pair = pair or (load_pair(size_of(read_image(first))) if load_pair else None)
         yield name, first, second, pair
 
 
 def range_targets(
-    left: Path,
-    right: Path | None,
+    pairs: Iterable[Pair],
     load_pair: LoadPair,
     plain: bool = False,
-    out: Path | None = None,
     network: StereoModel | None = None,
+    picture_of: Callable[[str], Path] | None = None,
+    video: Path | None = None,
 ) -> Iterator[tuple[str, list[Target]]]:
-    """`out` is a picture for one pair; a video or a folder for several."""
+    """What was found is drawn into `video`, or into the file that `picture_of` gives for the frame's name."""
     with ExitStack() as stack:
-        append = stack.enter_context(video_writer(out, 10)) if out and out.suffix.lower() in VIDEO_SUFFIXES else None
-        for name, first, second, pair in calibrated_frames(left, right, load_pair):
+        append = stack.enter_context(video_writer(video, 10)) if video else None
+        for name, first, second, pair in calibrated_frames(pairs, load_pair):
             assert pair is not None
             images = [read_image(first, pair.cameras[0].size), read_image(second, pair.cameras[1].size)]
             targets = find_targets(images[0], images[1], pair, plain, network)
             if append:
                 append(_picture(images, targets))
-            elif out:
-                write_picture(out / f"{name}.jpg" if is_sequence(left) else out, _picture(images, targets))
+            elif picture_of:
+                write_picture(picture_of(name), _picture(images, targets))
             yield name, targets
 
 
@@ -59,16 +56,6 @@ def _picture(images: list[Array], targets: list[Target]) -> Array:
         )
 
     return side_by_side([marked(images[0], "left"), marked(images[1], "right")])
-
-
-def disparity_files(left: Path, out: Path, overwrite: bool) -> Callable[[str], Path]:
-    """Where each frame's disparity goes: `out` for one pair, and into the folder `out` for several."""
-    if is_sequence(left):
-        refuse_to_replace(out, ["*.pfm"], overwrite)
-        return lambda name: out / f"{name}.pfm"
-    if out.suffix.lower() not in (".pfm", ".png"):
-        raise InputError(f"{out}: name the disparity .pfm, or .png for KITTI's format")
-    return lambda _: out
 
 
 def write_disparity(path: Path, found: Disparity) -> None:

@@ -195,7 +195,6 @@ def _write_geometry(
         w, *axis = quaternion_wxyz(pose)
         lines.append(" ".join(f"{value:.6f}" for value in (seconds, *pose[:3, 3], *axis, w)))
     write_bytes(out / "trajectory.txt", "\n".join([*lines, ""]).encode())
-    (out / "camera.yaml").unlink(missing_ok=True)
     if camera:
         tilt = (math.asin(ground.down[2]), math.atan2(ground.down[0], ground.down[1])) if ground else (0.0, 0.0)
         Rig({"camera": replace(camera, ego_from_camera=mounted((0, 0, known.height or 0), 0, *tilt))}).save(
@@ -204,8 +203,7 @@ def _write_geometry(
 
 
 def write_depths(model: DepthModel, clip: Clip, out: Path) -> None:
-    for stale in out.glob("depth/*.png"):
-        stale.unlink()
+    """Write depth/FRAME.png, preview.mp4 and preview.jpg."""
     with video_writer(out / "preview.mp4", 10) as append:
         for number, name in enumerate(progress(clip.names, "Writing depth")):
             depth = model.predict(image := read_image(clip.images[number]))

@@ -1,77 +1,172 @@
-"""The folder of a training run. Each file is replaced atomically, so a kill at any moment leaves a run to resume."""
+"""The folder of a training run. Each file is replaced atomically, so a kill at any moment leaves a run to resume.
+
+PyTorch is imported only to save and to load, so that a command refuses a wrong folder at once.
+"""
 
 import io
+import json
 import math
-from dataclasses import dataclass
+import weakref
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
-from torch import nn
+import yaml
+from msgspec import Struct
 
-from bev.documents import to_yaml
+from bev.documents import convert, to_yaml
 from bev.errors import InputError, concerning, notice
-from bev.files import refuse_to_replace, write_bytes
-from bev.nn.weights import read_weights, save_weights
+from bev.files import write_bytes
+from bev.output_kinds import RUN, TENSORBOARD_LOGS
+from bev.outputs import Claim, Output
 from bev.ranks import rank
+from bev.training.resuming import changed_keys, with_defaults_for_added_keys
+
+if TYPE_CHECKING:
+    from torch import nn
+
+C = TypeVar("C", bound=Struct)
+
+_WEIGHTS = "model.safetensors"
+_BEST = "best.safetensors"
+_STATE = "resume.pt"
+_CONFIG = "config.yaml"
+_SCORES = "scores.json"
+_OPEN: "weakref.WeakValueDictionary[Path, Run]" = weakref.WeakValueDictionary()
 
 
-@dataclass(frozen=True)
 class Run:
-    folder: Path
-    overwrite: bool = False
-    resume: bool = False
+    """The files of one training run, locked against other runs. An earlier run stays whole until the first save.
 
-    def __post_init__(self) -> None:
-        if not self.resumes:
-            refuse_to_replace(self.folder, [self.weights.name, self._state.name], self.overwrite)
+    A command passes its `output`, which knows its inputs. Without one, the folder stays locked until
+    `close`, until this object is dropped, or until this process opens another run in it.
+    """
+
+    def __init__(
+        self, folder: Path, overwrite: bool = False, resume: bool = False, output: Output | None = None
+    ) -> None:
+        self.folder = folder
+        if earlier := _OPEN.get(folder.resolve()):
+            earlier.close()
+        if output is None:
+            _OPEN[folder.resolve()] = self
+        self._output = output or Output(overwrite=overwrite)
+        self.close = weakref.finalize(self, self._output.close)
+        try:
+            self._claim = self._output.claim_folder(folder, RUN, [_WEIGHTS, _BEST, _STATE, _SCORES])
+            self.resumes = resume and (folder / _STATE).is_file()
+            self._keeps_config = self.resumes and self._output.inputs.holds(folder / _CONFIG)
+            if not self._keeps_config:
+                self._output.inputs.refuse_writing(folder / _CONFIG)
+                self._claim.expected.append(_CONFIG)
+            self._claim.take_earlier(continuing=self.resumes)
+        except BaseException:
+            self.close()
+            raise
+        if rank() == 0:
+            self._output.on_close.callback(_discard_new_logs, self._claim, set(folder.glob(TENSORBOARD_LOGS)))
 
     @property
     def weights(self) -> Path:
-        return self.folder / "model.safetensors"
+        return self.folder / _WEIGHTS
 
     @property
     def best(self) -> Path:
-        return self.folder / "best.safetensors"
+        return self.folder / _BEST
 
-    @property
-    def resumes(self) -> bool:
-        return self.resume and self._state.is_file()
+    def stored_config(self, schema: type[C]) -> C | None:
+        """The config of the run that is being resumed, if one is. Keys added to bev since have their defaults."""
+        return self._parsed(self._load()["config"], schema) if self.resumes else None
 
-    @property
-    def _state(self) -> Path:
-        return self.folder / "resume.pt"
+    def continued(self, config: C) -> C:
+        """`config`, but with the keys that the resumed run is too old to have set as that run behaved."""
+        return with_defaults_for_added_keys(config, yaml.safe_load(self._load()["config"])) if self.resumes else config
 
     def begin(self, config: Any) -> dict[str, Any] | None:
-        """The state to resume from, if any. Otherwise what an earlier run left is cleared, but for its weights."""
+        """The state to resume from, if any."""
         if not self.resumes:
-            if rank() == 0:
-                for stale in (self._state, self.best, *self.folder.glob("tensorboard/events.out.tfevents.*")):
-                    stale.unlink(missing_ok=True)
             return None
-        try:
-            state = torch.load(self._state, map_location="cpu", weights_only=True)
-        except Exception:  # a damaged pickle can raise anything
-            raise InputError(f"{self._state} is damaged; start a new run with --weights {self.weights}") from None
-        if state["config"] != to_yaml(config).decode():
-            raise InputError(f"{self.folder} was started with another config or other data; repeat its command")
+        state = self._load()
+        if changes := changed_keys(self._parsed(state["config"], type(config)), config):
+            raise InputError(
+                f"{self.folder} was started with another config or other data: {'; '.join(changes)}. "
+                f"Repeat its command, or start a new run with --weights {self.weights}"
+            )
         notice(f"Resuming {self.folder} after step {state['step']}.")
         return state
 
-    def save(self, network: nn.Module, metadata: dict[str, str], config: Any, state: dict[str, Any]) -> None:
+    def save(self, network: "nn.Module", metadata: dict[str, str], config: Any, state: dict[str, Any]) -> None:
+        """Write the weights, the config, and the state to resume from."""
+        import torch
+
+        from bev.nn.weights import save_weights
+
         if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
             raise InputError(f"the weights are not finite at step {state['step']}; lower train.learning_rate")
-        if rank() == 0:
-            text = to_yaml(config)
-            torch.save({**state, "network": network.state_dict(), "config": text.decode()}, packed := io.BytesIO())
-            write_bytes(self._state, packed.getvalue())
-            write_bytes(self.folder / "config.yaml", text)
-            save_weights(self.weights, network, metadata)
+        if rank():
+            return
+        text = to_yaml(config)
+        packed = io.BytesIO()
+        torch.save({"config": text.decode(), "network": network.state_dict(), **state}, packed)
+        draft = self._claim.draft.root
+        write_bytes(draft / _STATE, packed.getvalue())
+        if not self._keeps_config:
+            write_bytes(draft / _CONFIG, text)
+        save_weights(draft / _WEIGHTS, network, metadata)
+        if self._claim.is_settled:
+            (self.folder / _SCORES).unlink(missing_ok=True)  # they were those of the weights before
+            self._publish(_STATE, *([] if self._keeps_config else [_CONFIG]), _WEIGHTS)
+        else:
+            self._output.commit()
 
-    def keep_if_best(self, network: nn.Module, metadata: dict[str, str], score: float) -> None:
+    def keep_if_best(self, network: "nn.Module", metadata: dict[str, str], score: float) -> None:
         """The score lives in the same file as its weights, so that the two cannot part."""
+        from bev.nn.weights import read_weights, save_weights
+
+        if rank():
+            return
+        draft = self._claim.draft.root / _BEST
+        holder = self.best if self._claim.is_settled else draft  # before the first save, `best` is an earlier run's
+        with concerning(holder):
+            best = float(read_weights(holder)[1]["score"]) if holder.exists() else -math.inf
+        if score > best:
+            save_weights(draft, network, {**metadata, "score": repr(score)})
+            if self._claim.is_settled:
+                self._publish(_BEST)
+
+    def write_scores(self, report: Mapping[str, Any]) -> None:
+        """The scores of the weights that were saved last."""
         if rank() == 0:
-            with concerning(self.best):
-                best = float(read_weights(self.best)[1]["score"]) if self.best.exists() else -math.inf
-            if score > best:
-                save_weights(self.best, network, {**metadata, "score": repr(score)})
+            write_bytes(self._claim.draft.root / _SCORES, json.dumps(report, indent=1).encode())
+            self._publish(_SCORES)
+
+    def _publish(self, *names: str) -> None:
+        for name in names:
+            (self._claim.draft.root / name).replace(self.folder / name)
+
+    def _load(self) -> dict[str, Any]:
+        import torch
+
+        path = self.folder / _STATE
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            is_whole = isinstance(yaml.safe_load(state["config"]), dict) and "step" in state
+        except Exception:  # a damaged pickle can raise anything
+            is_whole = False
+        if not is_whole:
+            raise InputError(f"{path} is damaged; start a new run in another folder with --weights {self.weights}")
+        return state
+
+    def _parsed(self, text: str, schema: type[C]) -> C:
+        with concerning(self.folder / _STATE):
+            return convert(yaml.safe_load(text), schema)
+
+
+def _discard_new_logs(claim: Claim, earlier: set[Path]) -> None:
+    """A run that saved nothing leaves no curves among those of the run that it was to replace."""
+    if claim.is_settled:
+        return
+    for path in set(claim.draft.folder.glob(TENSORBOARD_LOGS)) - earlier:
+        path.unlink()
+        if not any(path.parent.iterdir()):
+            path.parent.rmdir()

@@ -1,0 +1,83 @@
+"""Which names each kind of input would read, so that a command writes none of them."""
+
+import unicodedata
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bev.datasets.clips import Clip
+from bev.datasets.frame import Dataset
+from bev.datasets.images import IMAGE_SUFFIXES, ImageSource
+from bev.datasets.recordings import Recordings
+from bev.datasets.video import VIDEO_SUFFIXES
+from bev.inputs import Inputs, Parts
+
+_SETTINGS = {"rig.yaml", "splits.json", "poses.csv"}
+_LABEL_FOLDERS = {"boxes", "labels"}
+
+
+def guard_frames(inputs: Inputs, *paths: Path | None) -> None:
+    """Each is an image, a video, or a folder whose images are frames."""
+    for path in paths:
+        if path and path.is_dir():
+            inputs.reserve(path, _is_image)
+        else:
+            inputs.add(path)
+
+
+def guard_clip(inputs: Inputs, path: Path, clip: Clip) -> None:
+    """The frames may lie in a subfolder of `path`; an image in `path` itself would be read in their place."""
+    if clip.source:
+        guard_dataset(inputs, clip.source[0])
+    elif path.is_dir():
+        guard_frames(inputs, path, *_folders_of(clip.images[:1]))
+    else:
+        inputs.add(path)
+
+
+def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
+    """Its files, and the places where more cameras, frames, labels or settings would be found."""
+    scenes, firsts = np.unique(dataset.scenes, return_index=True)
+    frames = [dataset.frame(index) for index in firsts]
+    inputs.add(dataset.root)
+    homes = [dataset.root]
+    if isinstance(dataset, Recordings):
+        homes += [each for each in dataset.root.iterdir() if each.resolve().name in scenes]
+        cameras = {_folded(name) for frame in frames for name in frame.rig}
+        for home in homes:
+            _guard_recording(inputs, home, cameras)
+    for home in homes:
+        inputs.reserve(home, lambda parts: len(parts) == 1 and _folded(parts[0]) in _SETTINGS)
+    guard_frames(inputs, *_folders_of([image for frame in frames for image in frame.images.values()]) - set(homes))
+
+
+def _guard_recording(inputs: Inputs, folder: Path, cameras: set[str]) -> None:
+    reads = partial(_is_in_recording, cameras)
+    inputs.reserve(folder, reads)
+    # Each on its own too, since it may be a link to another place.
+    for entry in [*folder.glob("[!.]*"), *folder.glob("labels/[!.]*")]:
+        if entry.is_dir() and reads(entry.relative_to(folder).parts):
+            inputs.reserve(entry, lambda parts: len(parts) == 1)
+
+
+def _is_in_recording(cameras: set[str], parts: Parts) -> bool:
+    name = _folded(parts[0])
+    if name in _LABEL_FOLDERS:
+        return True
+    if name in cameras:
+        return len(parts) <= 2
+    return Path(name).stem in cameras and Path(name).suffix in {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES}
+
+
+def _is_image(parts: Parts) -> bool:
+    return len(parts) == 1 and Path(parts[0]).suffix.lower() in IMAGE_SUFFIXES
+
+
+def _folders_of(images: list[ImageSource]) -> set[Path]:
+    return {image.parent for image in images if isinstance(image, Path)}
+
+
+def _folded(name: str) -> str:
+    """As the disks of Windows and macOS compare names."""
+    return unicodedata.normalize("NFC", name).casefold()
