@@ -13,6 +13,8 @@ from bev.geometry.poses import invert, transform
 
 LIDAR = "lidar"
 _POINTS_ACROSS = 160  # taken from a map; a view has fewer frustum pixels than that
+_FRAMES_TRIED = 500
+_MOST_DAMAGED = 0.25  # of the scans. With more, the format is wrong, and those that seem sound are not
 
 
 def write_depth_label(folder: Path, camera: str, frame: str, depth: Array) -> None:
@@ -25,9 +27,10 @@ class DepthLabels:
 
     def __init__(self, dataset: Dataset, indices: Array, source: str) -> None:
         self._dataset = dataset
+        self._damaged: set[int] = set()
         self._folder = None if source == LIDAR else Path(source) if Path(source).is_dir() else dataset.root / source
-        tried = indices[:: len(indices) // 500 + 1].tolist()
-        labelled = sum(self._has_labels(index) for index in tried)
+        tried = indices[:: len(indices) // _FRAMES_TRIED + 1].tolist()
+        labelled = self._count_labelled(tried)
         if not labelled:
             where = f"{self._folder} has no CAMERA/FRAME.png" if self._folder else f"{dataset.root} has no lidar files"
             raise InputError(f"data.depth: {where} for the training frames; data.depth= (empty) trains without")
@@ -38,12 +41,30 @@ class DepthLabels:
         """(n, 3) by camera, in the vehicle's frame at the instant that the camera fired."""
         if self._folder is not None:
             return {name: _points(path, frame.rig[name]) for name, path in self._files(frame).items()}
-        if (world := self._dataset.lidar(index)) is None:
+        try:
+            world = self._dataset.lidar(index)
+        except InputError as error:  # one damaged scan does not end a run
+            if index not in self._damaged:
+                notice(f"{error}. Training on that frame without depth.")
+            self._damaged.add(index)
+            return {}
+        if world is None:
             return {}
         return {name: transform(invert(frame.exposure_poses[name]), world) for name in frame.rig}
 
-    def _has_labels(self, index: int) -> bool:
-        return bool(self._files(self._dataset.frame(index))) if self._folder else self._dataset.lidar(index) is not None
+    def _count_labelled(self, indices: list[int]) -> int:
+        if self._folder:
+            return sum(bool(self._files(self._dataset.frame(index))) for index in indices)
+        sound = 0
+        faults = []
+        for index in indices:
+            try:
+                sound += self._dataset.lidar(index) is not None
+            except InputError as error:
+                faults.append(error)
+        if len(faults) > max(_MOST_DAMAGED * (sound + len(faults)), 1) or (faults and not sound):
+            raise InputError(f"data.depth: {faults[0]} ({len(faults)} of {sound + len(faults)} scans tried are faulty)")
+        return sound
 
     def _files(self, frame: Frame) -> dict[str, Path]:
         assert self._folder is not None

@@ -21,7 +21,7 @@ R = TypeVar("R")
 _LINE_LAYERS = ("road_divider", "lane_divider", "traffic_light")
 _CITIES = ("boston-seaport", "singapore-hollandvillage", "singapore-onenorth", "singapore-queenstown")
 # Where the devkit wants it; where its archive lands when unpacked elsewhere; and the place before version 1.3.
-_FOLDERS = ("maps/expansion", "expansion", "maps/*/expansion", "*/expansion", "maps")
+_FOLDERS = ("maps/expansion", "expansion", "maps/*/expansion", "*/expansion", "v[0-9]*/maps/expansion", "maps")
 _RING_CORNERS = 3
 _LINE_POINTS = 2
 

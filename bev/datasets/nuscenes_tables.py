@@ -1,90 +1,21 @@
 """The JSON tables of the nuScenes layout, joined into arrays with one row a keyframe, image or box."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import standard_category
+from bev.datasets import nuscenes_schema as schema
 from bev.datasets.large_json import read_rows
+from bev.datasets.nuscenes_schema import Calibration, Sample, SampleData, TableFolder
 from bev.errors import InputError
 
-Vector = tuple[float, float, float]
-Quaternion = tuple[float, float, float, float]
-
-
-class _Row(msgspec.Struct, gc=False):
-    token: str
-
-
-class _Named(_Row):
-    name: str
-
-
-class _Scene(_Named):
-    log_token: str
-    description: str = ""
-
-
-class _Log(_Row):
-    location: str = ""
-
-
-class _Sensor(_Row):
-    channel: str
-    modality: str
-
-
-class _Pose(_Row):
-    translation: Vector
-    rotation: Quaternion
-
-
-class _Calibration(_Pose):
-    sensor_token: str
-    camera_intrinsic: list[Vector] = []
-    camera_distortion: list[float] | None = None  # T4 only
-
-
-class _Visibility(msgspec.Struct):
-    token: str | int
-    level: str = ""
-
-
-class _Sample(_Row):
-    timestamp: float
-    scene_token: str
-
-
-class _SampleData(_Row):
-    sample_token: str
-    ego_pose_token: str
-    calibrated_sensor_token: str
-    is_key_frame: bool
-    filename: str
-    width: int = 0
-    height: int = 0
-
-
-class _Instance(_Row):
-    category_token: str
-
-
-class _Annotation(_Pose):
-    sample_token: str
-    instance_token: str
-    size: Vector
-    visibility_token: str | int | None = ""
-
-
-R = TypeVar("R", bound=_Row)
-_NEEDED = "sample scene log sensor calibrated_sensor sample_data ego_pose".split()
-_MAY_BE_EMPTY = "sample_annotation instance category".split()
 _MOST_DISTORTION_TERMS = 14
+_MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")  # the later wins
+_HIDDEN_LEVELS = ("v0-40", "none")  # nuScenes' word and T4's
+_HIDDEN_TOKEN = "1"  # nuScenes', where there is no table of levels
 
 
 @dataclass(frozen=True)
@@ -98,12 +29,14 @@ class Tables:
     description_rows: Array
     locations: Array
     ego_poses: Array
+    annotated: Array  # false where the tables hold no 3D box at all, as in a test set
     lidar_files: Array  # empty where there is none
+    lidar_info_files: Array
     lidar_calibrations: Array
 
     image_starts: Array
     image_files: Array
-    image_sizes: Array
+    image_sizes: Array  # zero where the tables do not say
     image_ego_poses: Array
     image_calibrations: Array  # rows of the next four
 
@@ -117,143 +50,186 @@ class Tables:
     box_sizes: Array  # length, width, height
     box_hidden: Array
     box_categories: Array  # rows of the next
-    category_names: Array
+    category_names: Array  # as the tables spell them
+
+    # The tokens of the samples that are left out.
+    without_image: Array
+    without_scene: Array
 
 
-class _Folder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+@dataclass(frozen=True)
+class _Records:
+    """The valid keyframe rows of cameras and lidars, with an array entry for each."""
 
-    def file(self, table: str) -> Path:
-        return self.path / f"{table}.json"
+    rows: list[SampleData]
+    samples: Array  # rows of the samples
+    calibrations: Array
+    is_image: Array
 
-    def refuse_gaps(self) -> None:
-        """Name every table that is missing or empty at once: a home-made converter often leaves several."""
-        missing = [table for table in _NEEDED + _MAY_BE_EMPTY if not self.file(table).is_file()]
-        short = [table for table in _NEEDED if table not in missing and self.file(table).stat().st_size < 16]
-        faults = [f"{table}.json is missing" for table in missing] + [f"{table}.json is empty" for table in short]
-        if faults:
-            raise InputError(
-                f"{self.path}: {', '.join(faults)}. Every image needs an ego pose; the tables of boxes may be `[]`. "
-                "Unpack or convert the metadata again"
-            )
-
-    def read(self, table: str, row: type[R], keep: Callable[[R], bool] | None = None) -> list[R]:
-        return read_rows(self.file(table), row, keep)
-
-    def find(self, tokens: Iterable[str], table: str, rows: list[R]) -> Array:
-        """The row of `table` that each token names."""
-        positions = {row.token: position for position, row in enumerate(rows)}
-        try:
-            return np.array([positions[token] for token in tokens], np.intp)
-        except KeyError as error:
-            raise InputError(f"{self.file(table)}: another table refers to token {error}, which is not here") from None
-
-    def numbers(self, table: str, field: str, rows: list[Any], shape: tuple[int, ...]) -> Array:
-        values = np.array([getattr(row, field) for row in rows], np.float64).reshape(len(rows), *shape)
-        faulty = ~np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
-        if field == "rotation":
-            faulty |= np.abs(np.linalg.norm(values, axis=1) - 1) > 0.02
-        if faulty.any():
-            row = rows[int(faulty.argmax())]
-            raise InputError(f"{self.file(table)}: record {row.token} has an invalid {field}: {getattr(row, field)}")
-        return values
-
-    def poses(self, table: str, rows: list[Any]) -> Array:
-        return np.hstack([self.numbers(table, "translation", rows, (3,)), self.numbers(table, "rotation", rows, (4,))])
+    def __getitem__(self, chosen: Array) -> "_Records":
+        rows = [self.rows[row] for row in chosen]
+        return _Records(rows, self.samples[chosen], self.calibrations[chosen], self.is_image[chosen])
 
 
 def read_tables(path: Path) -> Tables:
-    folder = _Folder(path)
+    """Samples come scene by scene, in order of time."""
+    folder = TableFolder(path)
     folder.refuse_gaps()
-    samples, scenes, logs = (folder.read("sample", _Sample), folder.read("scene", _Scene), folder.read("log", _Log))
-    scene_rows = folder.find((sample.scene_token for sample in samples), "scene", scenes)
-    order = np.lexsort((np.array([sample.timestamp for sample in samples]), scene_rows))
-    samples, scene_rows = [samples[row] for row in order], scene_rows[order]
+    samples = _distinct_samples(folder)
+    scenes = folder.read("scene", schema.Scene)
+    logs = folder.read("log", schema.Log)
+    calibrations, channels, is_camera, unused = _read_sensors(folder)
+    records = _read_records(folder, samples, calibrations, is_camera, unused)
+
+    # People cut scene.json down to the scenes that they downloaded, and the devkit lets them.
+    scene_tokens = {scene.token for scene in scenes}
+    has_scene = np.array([sample.scene_token in scene_tokens for sample in samples], bool)
+    has_image = np.isin(np.arange(len(samples)), records.samples[records.is_image])
+    kept = np.flatnonzero(has_scene & has_image)
+    if not len(kept):
+        lacking = "a valid keyframe image in sample_data.json" if has_scene.any() else "its scene in scene.json"
+        raise InputError(f"{folder.file('sample')}: no sample has {lacking}")
+
+    scene_names = np.array([scene.name for scene in scenes])
+    scene_rows = folder.find((samples[row].scene_token for row in kept), "scene", scenes)
+    times = np.array([sample.timestamp for sample in samples]) / 1e6
+    _, first_rows, name_rows = np.unique(scene_names, return_index=True, return_inverse=True)
+    order = np.lexsort((times[kept], scene_rows, first_rows[name_rows[scene_rows]]))  # namesakes stay together
+    kept = kept[order]
+    scene_rows = scene_rows[order]
+    frame_of_sample = np.full(len(samples), -1)
+    frame_of_sample[kept] = np.arange(len(kept))
+
+    tokens = np.array([sample.token for sample in samples])
     log_rows = folder.find((scene.log_token for scene in scenes), "log", logs)
+    records = records[np.flatnonzero(frame_of_sample[records.samples] >= 0)]
+    sensor_columns = _record_columns(folder, records, frame_of_sample[records.samples], channels)
+    sensor_columns |= _calibration_columns(folder, calibrations, records)
+    del records  # the boxes are the peak of memory
     return Tables(
-        tokens=np.array([sample.token for sample in samples]),
-        times=np.array([sample.timestamp for sample in samples]) / 1e6,
-        scenes=np.array([scene.name for scene in scenes])[scene_rows],
-        descriptions=np.array([scene.description for scene in scenes]),
+        tokens=tokens[kept],
+        times=times[kept],
+        scenes=scene_names[scene_rows],
+        descriptions=np.array([scene.description or "" for scene in scenes]),
         description_rows=scene_rows,
-        locations=np.array([log.location for log in logs])[log_rows][scene_rows],
-        **_sensor_columns(folder, samples),
-        **_box_columns(folder, samples),
+        locations=np.array([log.location or "" for log in logs])[log_rows][scene_rows],
+        channels=channels,
+        without_image=tokens[has_scene & ~has_image],
+        without_scene=tokens[~has_scene],
+        **sensor_columns,
+        **_box_columns(folder, samples, frame_of_sample),
     )
 
 
-def _sensor_columns(folder: _Folder, samples: list[_Sample]) -> dict[str, Array]:
-    sensors, calibrations = folder.read("sensor", _Sensor), folder.read("calibrated_sensor", _Calibration)
+def _distinct_samples(folder: TableFolder) -> list[Sample]:
+    """A row may be repeated, as in tables that were merged. Two samples with one token would mix their images."""
+    samples: dict[str, Sample] = {}
+    for sample in folder.read("sample", Sample):
+        if samples.setdefault(sample.token, sample) != sample:
+            raise InputError(f"{folder.file('sample')}: two samples have the token {sample.token}; give each its own")
+    return list(samples.values())
+
+
+def _read_sensors(folder: TableFolder) -> tuple[list[Calibration], Array, Array, set[str]]:
+    """The calibrations, each one's channel, whether it is a camera's, and the tokens of those never used."""
+    sensors = folder.read("sensor", schema.Sensor)
+    calibrations = folder.read("calibrated_sensor", Calibration)
     sensor_rows = folder.find((row.sensor_token for row in calibrations), "sensor", sensors)
     channels = np.array([sensor.channel for sensor in sensors])[sensor_rows]
-    modalities = np.array([sensor.modality for sensor in sensors])[sensor_rows]
-    records = folder.read("sample_data", _SampleData, lambda record: record.is_key_frame)
-    # Radar is never used, so its rows may be as they like.
+    modalities = np.array([sensor.modality.lower() for sensor in sensors])[sensor_rows]
     unused = {row.token for row, kind in zip(calibrations, modalities, strict=True) if kind not in ("camera", "lidar")}
-    records = [record for record in records if record.calibrated_sensor_token not in unused]
-    owners = folder.find((record.sample_token for record in records), "sample", samples)
-    used = folder.find((record.calibrated_sensor_token for record in records), "calibrated_sensor", calibrations)
-    wanted = {record.ego_pose_token for record in records}
-    poses = folder.read("ego_pose", _Pose, lambda pose: pose.token in wanted)
-    pose_rows = folder.find((record.ego_pose_token for record in records), "ego_pose", poses)
+    return calibrations, channels, modalities == "camera", unused
+
+
+def _read_records(
+    folder: TableFolder, samples: list[Sample], calibrations: list[Calibration], is_camera: Array, unused: set[str]
+) -> _Records:
+    def is_wanted(row: SampleData) -> bool:
+        return row.is_key_frame and row.is_valid and row.calibrated_sensor_token not in unused
+
+    rows = folder.read("sample_data", SampleData, is_wanted)
+    owners = folder.find((row.sample_token for row in rows), "sample", samples)
+    used = folder.find((row.calibrated_sensor_token for row in rows), "calibrated_sensor", calibrations)
+    # A lidar's row without a file still gives the keyframe its pose.
+    has_file = np.array([bool(row.filename) for row in rows], bool)
+    return _Records(rows, owners, used, is_camera[used])[np.flatnonzero(has_file | ~is_camera[used])]
+
+
+def _record_columns(folder: TableFolder, records: _Records, frames: Array, channels: Array) -> dict[str, Array]:
+    """`frames` has each record's frame, and every frame has an image."""
+    wanted = {row.ego_pose_token for row in records.rows}
+    poses = folder.read("ego_pose", schema.Pose, lambda pose: pose.token in wanted)
+    pose_rows = folder.find((row.ego_pose_token for row in records.rows), "ego_pose", poses)
     ego_poses = folder.poses("ego_pose", [poses[row] for row in pose_rows])
 
-    images = np.flatnonzero(modalities[used] == "camera")
-    images = images[np.lexsort((channels[used[images]], owners[images]))]
-    starts = np.searchsorted(owners[images], np.arange(len(samples) + 1))
-    if not np.diff(starts).all():
-        raise InputError(f"{folder.file('sample_data')}: sample {samples[np.diff(starts).argmin()].token} has no image")
+    record_channels = channels[records.calibrations]
+    images = np.flatnonzero(records.is_image)
+    images = images[np.lexsort((record_channels[images], frames[images]))]
+    image_rows = records[images].rows
+    starts = np.searchsorted(frames[images], np.arange(frames.max() + 2))
     # A keyframe's own time is its lidar's; without a lidar, its first camera's.
     reference = images[starts[:-1]]
-    for lidars in (modalities[used] == "lidar", channels[used] == "LIDAR_TOP"):
-        reference[owners[lidars]] = np.flatnonzero(lidars)
-
-    intrinsics, distortions = np.zeros((len(calibrations), 3, 3)), np.zeros((len(calibrations), _MOST_DISTORTION_TERMS))
-    cameras = np.unique(used[images])
-    for row in cameras:
-        if len(calibrations[row].camera_intrinsic) != 3:
-            raise InputError(f"{folder.file('calibrated_sensor')}: camera {calibrations[row].token} has no intrinsics")
-        terms = (calibrations[row].camera_distortion or [])[:_MOST_DISTORTION_TERMS]
-        distortions[row, : len(terms)] = terms
-    intrinsics[cameras] = folder.numbers(
-        "calibrated_sensor", "camera_intrinsic", [calibrations[i] for i in cameras], (3, 3)
-    )
+    for lidars in (~records.is_image, *(record_channels == channel for channel in _MAIN_LIDARS)):
+        reference[frames[lidars]] = np.flatnonzero(lidars)
+    scans = [None if records.is_image[row] else records.rows[row] for row in reference]
     return {
         "ego_poses": ego_poses[reference],
-        "lidar_files": np.array(
-            [records[row].filename.encode() * bool(modalities[used[row]] == "lidar") for row in reference]
-        ),
-        "lidar_calibrations": used[reference],
+        "lidar_files": _file_names(scan.filename if scan else None for scan in scans),
+        "lidar_info_files": _file_names(scan.info_filename if scan else None for scan in scans),
+        "lidar_calibrations": records.calibrations[reference],
         "image_starts": starts,
-        "image_files": np.array([records[row].filename.encode() for row in images]),
-        "image_sizes": np.array([(records[row].width, records[row].height) for row in images]),
+        "image_files": _file_names(row.filename for row in image_rows),
+        "image_sizes": np.array([(row.width or 0, row.height or 0) for row in image_rows], np.int32),
         "image_ego_poses": ego_poses[images],
-        "image_calibrations": used[images],
-        "channels": channels,
-        "mounts": folder.poses("calibrated_sensor", calibrations),
-        "intrinsics": intrinsics,
-        "distortions": distortions,
+        "image_calibrations": records.calibrations[images],
     }
 
 
-def _box_columns(folder: _Folder, samples: list[_Sample]) -> dict[str, Array]:
-    boxes = folder.read("sample_annotation", _Annotation)
-    instances, categories = folder.read("instance", _Instance), folder.read("category", _Named)
-    owners = folder.find((box.sample_token for box in boxes), "sample", samples)
+def _file_names(names: Iterable[str | None]) -> Array:
+    """As bytes, a quarter of the size. Converters on Windows write backslashes."""
+    return np.array([(name or "").replace("\\", "/").encode() for name in names])
+
+
+def _calibration_columns(folder: TableFolder, calibrations: list[Calibration], records: _Records) -> dict[str, Array]:
+    """Only the calibrations that a keyframe uses are checked; the others stay zero."""
+    used = np.unique(records.calibrations)
+    mounts = np.zeros((len(calibrations), 7))
+    mounts[used] = folder.poses("calibrated_sensor", [calibrations[row] for row in used])
+    intrinsics = np.zeros((len(calibrations), 3, 3))
+    distortions = np.zeros((len(calibrations), _MOST_DISTORTION_TERMS))
+    for row in np.unique(records.calibrations[records.is_image]):
+        camera = calibrations[row]
+        if [len(line) for line in camera.camera_intrinsic or []] != [3, 3, 3]:
+            raise InputError(f"{folder.file('calibrated_sensor')}: camera {camera.token} has no 3 x 3 camera_intrinsic")
+        intrinsics[row] = folder.numbers("calibrated_sensor", "camera_intrinsic", [camera], (3, 3))[0]
+        terms = (camera.camera_distortion or [])[:_MOST_DISTORTION_TERMS]
+        distortions[row, : len(terms)] = terms
+    return {"mounts": mounts, "intrinsics": intrinsics, "distortions": distortions}
+
+
+def _box_columns(folder: TableFolder, samples: list[Sample], frame_of_sample: Array) -> dict[str, Array]:
+    """`frame_of_sample` is -1 for the samples that are left out."""
+    boxes = folder.read("sample_annotation", schema.Annotation)
+    instances = folder.read("instance", schema.Instance)
+    categories = folder.read("category", schema.Named)
+    frames = frame_of_sample[folder.find((box.sample_token for box in boxes), "sample", samples)]
+    frame_count = frame_of_sample.max() + 1
+    order = np.argsort(frames, kind="stable")[np.count_nonzero(frames < 0) :]
     kinds = folder.find((instance.category_token for instance in instances), "category", categories)
-    order, least = np.argsort(owners, kind="stable"), {"1"}
-    if folder.file("visibility").is_file():  # T4's tokens are hashes, and its levels are words
-        least = {
-            str(row.token)
-            for row in read_rows(folder.file("visibility"), _Visibility)
-            if row.level in ("v0-40", "none")
-        }
+    hidden = _hidden_tokens(folder)
     return {
-        "box_starts": np.searchsorted(owners[order], np.arange(len(samples) + 1)),
+        "annotated": np.full(frame_count, bool(boxes)),
+        "box_starts": np.searchsorted(frames[order], np.arange(frame_count + 1)),
         "box_poses": folder.poses("sample_annotation", boxes)[order],
-        "box_sizes": folder.numbers("sample_annotation", "size", boxes, (3,))[order][:, (1, 0, 2)],
-        "box_hidden": np.array([str(box.visibility_token) in least for box in boxes], bool)[order],
+        # A box that was dragged backwards in a labelling tool has a negative side.
+        "box_sizes": np.abs(folder.numbers("sample_annotation", "size", boxes, (3,))[order][:, (1, 0, 2)]),
+        "box_hidden": np.array([str(box.visibility_token) in hidden for box in boxes], bool)[order],
         "box_categories": kinds[folder.find((box.instance_token for box in boxes), "instance", instances)][order],
-        "category_names": np.array([standard_category(category.name) for category in categories], str),
+        "category_names": np.array([category.name for category in categories], str),
     }
+
+
+def _hidden_tokens(folder: TableFolder) -> set[str]:
+    path = folder.file("visibility")
+    levels = read_rows(path, schema.Visibility) if path.is_file() else []
+    return {str(row.token) for row in levels if row.level in _HIDDEN_LEVELS} if levels else {_HIDDEN_TOKEN}

@@ -1,6 +1,7 @@
 """Large tables, kept as memory-mapped arrays in the user's cache: they open at once, and processes share them."""
 
 import hashlib
+import inspect
 import os
 import shutil
 from dataclasses import fields
@@ -8,34 +9,45 @@ from pathlib import Path
 
 import numpy as np
 
-from bev.datasets import nuscenes_tables
+from bev.datasets import nuscenes_schema, nuscenes_tables, t4_collection
+from bev.datasets.nuscenes_layout import Layout
 from bev.datasets.nuscenes_tables import Tables, read_tables
+from bev.datasets.t4_collection import read_collection
 from bev.errors import notice
 from bev.files import atomic
 
 _WORTH_CACHING = 20 << 20  # bytes of JSON
+# All the code that decides what an index holds. Categories are stored as spelt, so the class table is no part.
+_READERS = (nuscenes_schema, nuscenes_tables, t4_collection)
 
 
-def cached_tables(folder: Path) -> Tables:
-    stats = {
-        path.name: path.stat() for path in sorted(folder.glob("*.json")) if path.is_file() and path.stem != "splits"
-    }
+def cached_tables(layout: Layout) -> Tables:
+    """A changed table, or a changed reader, makes a new index in place of the old one."""
+    root, source = layout
+    place = source if isinstance(source, Path) else root
+    folders = [source] if isinstance(source, Path) else source.values()
+    files = (folder / f"{table}.json" for folder in folders for table in nuscenes_schema.TABLES)
+    stats = {str(path.relative_to(place)): path.stat() for path in files if path.is_file()}
     if sum(stat.st_size for stat in stats.values()) < _WORTH_CACHING:
-        return read_tables(folder)
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bev", _digest(folder.resolve()))
-    # A changed table, or a changed reader, makes another key.
+        return _read(layout)
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bev", _digest(place.resolve()))
     marks = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()]
-    entry = home / _digest((marks, Path(nuscenes_tables.__file__).read_bytes()))
+    entry = home / _digest((marks, [Path(inspect.getfile(reader)).read_bytes() for reader in _READERS]))
     try:
         return _mapped(entry)
     except (OSError, ValueError, EOFError):
-        tables = read_tables(folder)
+        tables = _read(layout)
     try:
         _store(tables, entry)
         return _mapped(entry)
     except OSError as error:
         notice(f"Cannot keep an index in {home} ({error.strerror}); set XDG_CACHE_HOME to open this data faster.")
         return tables
+
+
+def _read(layout: Layout) -> Tables:
+    root, source = layout
+    return read_tables(source) if isinstance(source, Path) else read_collection(root, source)
 
 
 def _digest(value: object) -> str:
