@@ -1,5 +1,6 @@
 """Runs the `bev` commands and the Python of each page, in order, among stand-ins for the files that they name."""
 
+import json
 import re
 import shlex
 import shutil
@@ -7,11 +8,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 
 import bev
+from bev.documents import to_yaml
 from bev.geometry.camera import Camera, intrinsic_matrix
-from bev.geometry.poses import mounted
+from bev.geometry.poses import mounted, planar_pose, transform, turn
 from bev.geometry.stock_rigs import ring_rig
 from bev.pipelines.simulate import Simulation, simulate
 from bev.runtime.model import find_weights
@@ -40,8 +43,8 @@ QUICKER = {
 
 
 @pytest.fixture(scope="module")
-def stand_ins(shared, tmp_path_factory):
-    root, scene, files = tmp_path_factory.mktemp("docs"), World(2, 1).scene(), shared / "data/calibration/files"
+def stand_ins(tmp_path_factory):
+    root, scene = tmp_path_factory.mktemp("docs"), World(2, 1).scene()
     simulate(root / "nuscenes", Simulation(scenes=2, frames=2, seed=3, depth=True))
     rig = bev.Rig({"front": ring_rig()["CAM_FRONT"], "back": ring_rig()["CAM_BACK"]})
     for folder in ("my-drive", "data/train"):
@@ -71,22 +74,44 @@ def stand_ins(shared, tmp_path_factory):
     with video_writer(root / "clip.mp4", 10) as append:
         for step in range(10):
             append(render(scene, camera.moved(mounted((0.25 * step, 0, 1.6), 0, 0.1))).image)
-    boards = sorted((shared / "data/calibration/chessboard_opencv").rglob("*.jpg"))
-    for side in ("left", "right"):
-        (root / side).mkdir()
-        for path in [each for each in boards if side in each.name][:5]:
-            shutil.copy(path, root / side)
+    write_chessboards(root, pair)
     shutil.copy(root / "my-drive/front/000001.jpg", root / "front.jpg")
     shutil.copy(root / "my-drive/back/000001.jpg", root / "back.jpg")
-    shutil.copy(min(files.rglob("camchain*.yaml")), root / "camchain.yaml")
-    shutil.copy(shared / "data/formats/ddad_frame/calibration.json", root)
+    write_calibrations(root)
+    return root
+
+
+def write_chessboards(root, pair):
+    """Five tilted views of a board with 9 x 6 inner corners, and a white border."""
+    squares = np.pad(np.indices((7, 10)).sum(axis=0) % 2 * 255, 1, constant_values=255).astype(np.uint8)
+    board = np.kron(squares, np.ones((16, 16), np.uint8))
+    corners = np.array([[0, 0], [192, 0], [192, 144], [0, 144]], np.float32)
+    flat = np.column_stack([np.zeros(4), (96 - corners[:, 0]) / 110, (72 - corners[:, 1]) / 110])
+    for number, (yaw, pitch) in enumerate([(0.5, 0), (-0.5, 0.1), (0, 0.5), (0.1, -0.5), (0.35, 0.35)]):
+        points = transform(planar_pose(2.2, -0.25, yaw, 1.6) @ turn(1, pitch), flat)
+        for side, camera in pair.items():
+            large = camera.resized((640, 384))
+            homography = cv2.getPerspectiveTransform(corners, large.project(points)[0].astype(np.float32))
+            picture = cv2.warpPerspective(board, homography, large.size, borderValue=128)
+            picture = cv2.resize(picture, camera.size, interpolation=cv2.INTER_AREA)
+            write_picture(root / side / f"{number}.png", cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB))
+
+
+def write_calibrations(root):
+    """In Kalibr's, DDAD's and ROS's formats."""
+    kalibr = {"camera_model": "pinhole", "intrinsics": [460, 460, 376, 240], "resolution": [752, 480]}
+    kalibr |= {"distortion_model": "radtan", "distortion_coeffs": [-0.2, 0.05, 0, 0]}
+    (root / "camchain.yaml").write_bytes(to_yaml({"cam0": kalibr}))
+    mount = {"translation": {"x": 1.5, "y": 0, "z": 1.5}, "rotation": {"qw": 0.5, "qx": -0.5, "qy": 0.5, "qz": -0.5}}
+    optics = {"fx": 1060, "fy": 1060, "cx": 968, "cy": 608}
+    ddad = {"names": ["CAMERA_01"], "intrinsics": [optics], "extrinsics": [mount]}
+    (root / "calibration.json").write_text(json.dumps(ddad))
     for name in ("front", "back"):
         matrix = "camera_matrix: {data: [500, 0, 320, 0, 500, 240, 0, 0, 1]}"
         matrix += "\ndistortion_coefficients: {data: [0, 0, 0, 0, 0]}"
         (root / f"{name}.yaml").write_text(
             f"image_width: 640\nimage_height: 480\ndistortion_model: plumb_bob\n{matrix}"
         )
-    return root
 
 
 def arguments_of(line):
