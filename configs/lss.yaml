@@ -1,6 +1,7 @@
 # The network and the recipe of Philion and Fidler (2020), with the geometric habits of their code.
 image:
   framing: crop
+  interpolation: cubic
 model:
   network: lss
   backbone: efficientnet-b0

@@ -20,14 +20,15 @@ _CELLS_A_PIXEL = 4  # channels of `fast`'s head for each map
 
 
 def with_padding_of(weights: str | Path, config: Config) -> Config:
-    """The config for going on from `weights`, if any: those trained with `same` padding keep it."""
+    """The config for going on from `weights`, if any: those trained with `same` padding keep it, and their pixels."""
     if not weights or config.model.network != "lss" or not config.model.start_backbone:
         return config
     with concerning(path := find_weights(weights)):
-        theirs = read_checkpoint(path)[1].config.model
-    if not _is_same_backbone(theirs, config.model) or theirs.padding != "same":
+        theirs = read_checkpoint(path)[1].config
+    if not _is_same_backbone(theirs.model, config.model) or theirs.model.padding != "same":
         return config
-    return replace(config, model=replace(config.model, padding=theirs.padding))
+    image = replace(config.image, interpolation=theirs.image.interpolation)
+    return replace(config, image=image, model=replace(config.model, padding=theirs.model.padding))
 
 
 def starting_network(config: Config, start: str | Path, resumes: bool) -> LiftSplat:

@@ -30,6 +30,7 @@ C = TypeVar("C", bound=Struct)
 class ImageConfig(Struct, frozen=True):
     size: tuple[Count, Count] = (352, 128)  # width and height of a view, in multiples of 32
     framing: Literal["level", "crop"] = "level"  # upright resampled views, or the original code's crop
+    interpolation: Literal["linear", "cubic"] = "linear"  # of a view's pixels; the original code's is cubic
     fov: tuple[Positive, Positive] = (55.0, 100.0)  # degrees across a view; training narrows it to what it saw
     horizon: float = 0.3  # the share of a view above the horizon; negative for cameras that look down
 

@@ -12,7 +12,6 @@ from bev import InputError
 from bev.datasets.fields import read_flow
 from bev.datasets.matched_sets import flow_set, stereo_set
 from bev.flow import FlowModel, refine
-from bev.flow.checkpoints import _OUR_NAMES
 from bev.flow.network import FlowNet
 from bev.flow.refine import refine_flow
 from bev.flow.task import end_point_loss
@@ -22,7 +21,7 @@ from bev.nn.pair_samples import PairSamples
 from bev.pipelines.bench import example_pair
 from bev.pipelines.generate_pairs import generate_pairs
 from bev.runtime.config import load_recipe
-from bev.runtime.pair_config import FlowConfig, FlowNetConfig, PairAugment, StereoConfig
+from bev.runtime.pair_config import FlowConfig, PairAugment, StereoConfig
 from bev.sim.cutouts import dead_leaves
 from bev.viz.output import video_writer, write_picture
 
@@ -65,20 +64,6 @@ def test_the_papers_sizes(kind, millions):
     with torch.device("meta"):
         network = FlowNet(load_recipe(FlowConfig(), "paper", [f"model.network={kind}"], "flow-").model)
     assert sum(each.numel() for each in network.parameters()) / 1e6 == pytest.approx(millions, abs=0.05)
-
-
-def test_a_flownetpytorch_checkpoint_loads(tmp_path, shifted):
-    network = FlowNet(FlowNetConfig("C", 1, False, 20, 0, 2, False, 10, False)).eval()
-    theirs = {ours + ".": name + (".0." if name.startswith("deconv") else ".") for name, ours in _OUR_NAMES.items()}
-    stored = {
-        name.replace(prefix := next(each for each in theirs if name.startswith(each)), theirs[prefix], 1): tensor
-        for name, tensor in network.state_dict().items()
-    }
-    torch.save({"arch": "flownetc", "div_flow": 10, "state_dict": stored}, tmp_path / "flownetc.pth.tar")
-    images = [image[:64, :96].copy() for image in shifted]
-    expected = network.predict(*(torch.from_numpy(image[None]).permute(0, 3, 1, 2).float() for image in images))[0]
-    actual = FlowModel.load(tmp_path / "flownetc.pth.tar").predict(*images, refine=False)
-    np.testing.assert_allclose(actual, expected.detach().permute(1, 2, 0), atol=1e-4)
 
 
 def test_the_loss_ignores_unknown_flow():

@@ -3,15 +3,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
 import torch
 
 import bev
 from bev.datasets.opening import open_dataset
 from bev.geometry.camera import intrinsic_matrix
-from bev.geometry.stock_rigs import fisheye_rig
+from bev.geometry.stock_rigs import fisheye_rig, ring_rig
 from bev.liftsplat.checkpoints import open_network
 from bev.liftsplat.network import LiftSplat, Views
 from bev.ops.splat import Table
+from bev.runtime.card import Card
 from bev.runtime.config import load_config
 from bev.runtime.sights import sights_of
 
@@ -25,12 +27,17 @@ def logit(probabilities):
     return np.log(probabilities / (1 - probabilities))
 
 
-def test_logits_match_the_original_codes(shared, original, original_checkpoint):
+@pytest.mark.parametrize(("padding", "logits"), [(None, "logits_070"), ("same", "logits")])
+def test_logits_match_the_original_codes(shared, original, original_checkpoint, tmp_path, padding, logits):
+    if padding:
+        tensors = torch.load(original_checkpoint)
+        torch.save({"state_dict": tensors, "padding": padding}, original_checkpoint := tmp_path / "padded.pt")
+        original = bev.load(original_checkpoint)
     reference, dataset = np.load(shared / "reference/forward.npz"), open_dataset(shared / "data/nuscenes_fullres")
     frames = {frame.name: frame for frame in map(dataset.frame, range(len(dataset)))}
     unoptimised, _ = open_network(original_checkpoint)
     cameras = reference["camera"].tolist()
-    for token, crops, expected in zip(reference["token"], reference["images"], reference["logits"], strict=True):
+    for token, crops, expected in zip(reference["token"], reference["images"], reference[logits], strict=True):
         frame = frames[token]
         placement = original.place(bev.Rig({name: frame.rig[name] for name in cameras}), cameras)
         with torch.no_grad():
@@ -40,6 +47,27 @@ def test_logits_match_the_original_codes(shared, original, original_checkpoint):
         assert np.abs(plain.logits.numpy() - expected).mean() < 0.001
         assert np.abs(logit(original.engine(crops, placement, None).probs) - expected).mean() < 0.001
         assert np.abs(logit(original.predict_frame(frame)["vehicle"]) - expected).mean() < 0.01
+
+
+def test_the_preset_pads_as_the_network_that_its_imagenet_tensors_come_from():
+    theirs = timm.create_model("efficientnet_b0", bn_eps=1e-3)
+    trunk = LiftSplat(load_config("lss")).encoder.trunk
+    trunk.load_state_dict(dict(zip(trunk.state_dict(), theirs.state_dict().values(), strict=False)))
+    images = torch.randn(2, 3, 64, 96)
+    with torch.no_grad():
+        ours = torch.nn.Sequential(trunk._conv_stem, trunk._bn0, trunk._swish, *trunk._blocks)(images)
+        torch.testing.assert_close(ours, theirs.blocks(theirs.bn1(theirs.conv_stem(images))), atol=1e-2, rtol=0)
+
+
+def test_files_from_before_the_padding_was_recorded_keep_theirs(tmp_path):
+    (tmp_path / "config.yaml").write_text("model: {network: lss, backbone: efficientnet-b0, stride: 16}")
+    config = load_config(tmp_path / "config.yaml")
+    metadata = Card(config, ring_rig(), "").metadata()
+    document = json.loads(metadata["config"])
+    del document["model"]["padding"]
+    assert Card.from_metadata({**metadata, "format_version": "1", "config": json.dumps(document)}).config == config
+    stem = LiftSplat(config).encoder.trunk._conv_stem
+    assert (stem.padding, stem.static_padding.padding) == ((0, 0), (0, 1, 0, 1))
 
 
 def test_every_real_camera_keeps_the_originals_crop(shared, original):

@@ -1,8 +1,10 @@
 import copy
+from functools import partial
 
 import pytest
 import timm
 import torch
+from timm.layers import StdConv2d
 from torch import nn
 
 from bev.nn.speed_up import fold_batch_norms, rewrite_wide_layers
@@ -19,7 +21,7 @@ def with_statistics(network):
 
 
 @pytest.mark.parametrize(
-    "name", ["resnet18", "mobilenetv4_conv_small", "efficientnet_b0", "resnetv2_50", "densenet121"]
+    "name", ["resnet18", "mobilenetv4_conv_small", "efficientnet_b0", "resnetv2_18", "densenet121"]
 )
 @torch.no_grad()
 def test_folding_changes_no_backbones_output(name):
@@ -42,6 +44,19 @@ def test_convolving_before_enlarging(coarse, fine, skip):
     rewrite_wide_layers(layers)
     assert isinstance(layers[0], CoarseUpConv)
     torch.testing.assert_close(layers[0](*inputs), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "make", [partial(StdConv2d, bias=True), partial(nn.Conv2d, padding_mode="reflect")], ids=["standardised", "reflect"]
+)
+@torch.no_grad()
+def test_rewrites_leave_other_convolutions_as_they_are(make):
+    layers = with_statistics(nn.Sequential(make(128, 128, 3, padding=1), nn.BatchNorm2d(128)))
+    x = torch.randn(1, 128, 4, 4)
+    expected = layers(x)
+    fold_batch_norms(layers, x)
+    rewrite_wide_layers(layers)
+    torch.testing.assert_close(layers(x), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("size", [(8, 12), (7, 1), (25, 22)])

@@ -1,3 +1,7 @@
+import logging
+import signal
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +13,7 @@ from bev.runtime.config import Config, TrainConfig
 from bev.training import run as runs
 from bev.training.budget import Budget
 from bev.training.loop import fit
-from bev.training.optimiser import orthogonalised
+from bev.training.optimiser import Optimiser, orthogonalised
 from bev.training.run import Run
 from bev.training.stream import Share, batches
 
@@ -107,6 +111,70 @@ def test_a_run_that_is_killed_while_saving_resumes_with_its_best_weights(tmp_pat
     ] == "0.9"
     with pytest.raises(bev.InputError, match="another config"):
         trained(tmp_path, resume=True, steps=20)
+
+
+class Dropping(Line):
+    """Has dropout and batch norm, and gets a signal in the middle of a step."""
+
+    def __init__(self, number=None):
+        super().__init__()
+        self.network.extend([torch.nn.BatchNorm2d(16), torch.nn.Dropout()])
+        self.number = number
+
+    def losses(self, x):
+        if self.number and self.calls == 4:
+            signal.raise_signal(self.number)
+        return super().losses(x)
+
+
+@pytest.mark.parametrize(("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_lets_the_step_end_and_the_resumed_run_is_the_same(tmp_path, number, stop):
+    with pytest.raises(stop):
+        trained(tmp_path, Dropping(number))
+    trained(tmp_path, resumed := Dropping(), resume=True)
+    trained(tmp_path / "whole", whole := Dropping())
+    assert resumed.calls == 4
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+def test_an_optimiser_state_without_names_goes_to_the_right_parameters():
+    """Format version 1 grouped by the word `backbone` in a name; this backbone has none."""
+    config = TrainConfig(optimiser="adamw", backbone_pace=0.5)
+    task = Line()
+    task.backbones = lambda: [task.network[0]]
+    groups = [{"params": [layer.weight for layer in task.network]}, {"params": [layer.bias for layer in task.network]}]
+    earlier = torch.optim.AdamW(groups)
+    task.losses(torch.ones(1, 1))["error"].backward()
+    earlier.step()
+    optimiser = Optimiser(task, config)
+    optimiser.load_state_dict(earlier.state_dict())
+    assert [group["pace"] for group in optimiser.param_groups] == [0.5, 0.5, 1, 1]
+    for parameter in task.parameters():
+        assert torch.equal(optimiser.state[parameter]["exp_avg"], earlier.state[parameter]["exp_avg"])
+
+
+def test_one_process_trains_inside_a_slurm_job_of_many_tasks(tmp_path, monkeypatch):
+    job = {"NTASKS": "8", "JOB_NAME": "train", "JOB_ID": "1", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert trained(tmp_path)[0].steps == 9
+
+
+def test_training_leaves_the_hosts_generator_loggers_and_signal_handlers(tmp_path):
+    def settings():
+        levels = [logging.getLogger(name).level for name in ("", "lightning", "lightning.fabric")]
+        return torch.get_rng_state().tolist(), levels, signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+
+    task = Dropping()
+    before = settings()
+    trained(tmp_path, task)
+    assert settings() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="containers are Linux")
+def test_batches_from_loader_processes_take_no_shared_memory():
+    batch = next(iter(batches(Numbers(), Share(2, 1), 0, 0, 1, False)))
+    assert batch.shape == (2, 1) and not batch.is_shared()
 
 
 def test_a_loss_of_nan_keeps_the_last_good_weights(tmp_path):
