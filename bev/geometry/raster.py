@@ -64,14 +64,15 @@ def clip_segments(segments: Array, size: tuple[int, int]) -> Array:
 def _crossings(edges: Array, grid: Grid) -> tuple[Array, Array, Array, Array]:
     """Where edges cross the rows' centre lines: the edge, the row, the next column, and the direction, 1 or -1."""
     rows, columns = grid.shape
-    ends = grid.coordinates(edges) - 0.5
-    first_rows = np.clip(np.ceil(ends[..., 0]), 0, rows).astype(np.intp)
+    # Most edges of a city's outline cross no row, so only their x is looked at.
+    first_rows = np.clip(np.ceil((edges[..., 0] - grid.x[0]) / grid.cell - 0.5), 0, rows).astype(np.intp)
     spans = first_rows[:, 1] - first_rows[:, 0]
     counts = np.abs(spans)
     edge = np.repeat(np.arange(len(counts)), counts)
-    row = np.arange(len(edge)) - (np.cumsum(counts) - counts)[edge] + first_rows[edge].min(axis=1)
-    start = ends[edge, 0]
-    step = ends[edge, 1] - start
+    row = np.arange(len(edge)) + (np.minimum(*first_rows.T) - (np.cumsum(counts) - counts))[edge]
+    ends = grid.coordinates(edges.take(edge, axis=0)) - 0.5
+    start = ends[:, 0]
+    step = ends[:, 1] - start
     crossing = start[:, 1] + (row - start[:, 0]) * step[:, 1] / step[:, 0]
     column = np.clip(np.ceil(crossing), 0, columns).astype(np.intp)
     return edge, row, column, np.sign(spans[edge]).astype(np.int32)
