@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import AsJson, print_json, print_table
+from bev.cli.shared import AsJson, Overwrite, print_json, print_table
 
 
 def command(
@@ -16,11 +16,14 @@ def command(
     top: Annotated[int, Option(min=1, help="How many of the best trajectories to give.")] = 1,
     picture: Annotated[Path | None, Option(help="Draw the plan into this .png.")] = None,
     nav2: Annotated[Path | None, Option(help="Also write the map as this Nav2 .yaml, with its .pgm.")] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Plan five seconds ahead on a map."""
     from bev.documents import read_typed
     from bev.errors import concerning
+    from bev.output_kinds import NAV2_MAP, PLAN_PICTURE
+    from bev.outputs import Output
     from bev.planning import Layers, Planner, save_nav2_map
     from bev.runtime.result import Result
 
@@ -30,20 +33,22 @@ def command(
     planner = read_typed(settings, Planner) if settings else Planner()
     points = read_typed(route, list[tuple[float, float]]) if route else None
     plan = planner.plan(layers, speed, yaw_rate, goal, points, top)
-    if nav2:
-        save_nav2_map(layers, nav2)
-    if picture:
-        from bev.viz.output import write_picture
-        from bev.viz.plans import draw_plan
+    with Output(frame, route, settings, overwrite=overwrite) as output:
+        if nav2:
+            save_nav2_map(layers, output.file(nav2, NAV2_MAP), planner.threshold)
+        if picture:
+            from bev.viz.output import write_picture
+            from bev.viz.plans import draw_plan
 
-        write_picture(
-            picture, draw_plan(dict(result), result.grid, plan.candidates, plan.candidates_clear, plan.trajectory.poses)
-        )
+            paths = plan.candidates, plan.candidates_clear, plan.trajectory.poses
+            blocked_at = (plan.blocked_by.x, plan.blocked_by.y) if plan.blocked_by else None
+            drawn = draw_plan(dict(result), result.grid, *paths, blocked_at=blocked_at)
+            write_picture(output.file(picture, PLAN_PICTURE), drawn)
     if as_json:
-        print_json({**plan.trajectory.to_document(), "best": [each.to_document() for each in plan.best]})
+        print_json(plan.to_document())
         return
     chosen = plan.trajectory
-    print("Clear" if plan.clear else "NOT CLEAR: braking as hard as allowed")
+    print(plan.verdict)
     seconds = [f"{time:g} s" for time in chosen.times[3::4]]
     columns = zip(("x", "y", "yaw", "speed"), (*chosen.poses.T, chosen.speeds), strict=True)
     print_table("Time", {name: dict(zip(seconds, values[3::4], strict=True)) for name, values in columns}, 2)

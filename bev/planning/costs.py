@@ -7,7 +7,8 @@ import numpy as np
 from bev.arrays import Array
 from bev.errors import InputError
 from bev.planning.driven import STEP_SECONDS, TIMES
-from bev.planning.free_space import FreeSpace
+from bev.planning.free_space import AMPLE_ROOM, FreeSpace
+from bev.planning.goal import Goal
 from bev.planning.layers import Layers
 from bev.planning.library import Library
 from bev.planning.vehicle import Vehicle
@@ -27,7 +28,7 @@ class Weights:
     route: float = 1.0  # about the square of the distance from it, in vehicle widths
     lane: float = 1.5  # for driving on a lane line
     cost_map: float = 2.0
-    unseen: float = 0.3  # for the part beyond the grid
+    unseen: float = 0.3  # for the part beyond the grid, on a map that does not state what was seen
 
     def __post_init__(self) -> None:
         for entry in fields(self):
@@ -35,30 +36,35 @@ class Weights:
                 raise InputError(f"the weight of {entry.name} must be a finite number, 0 or more")
 
 
-def cost_terms(
-    library: Library, layers: Layers, space: FreeSpace, vehicle: Vehicle, goal: complex | None
-) -> dict[str, Array]:
+def cost_terms(library: Library, layers: Layers, space: FreeSpace, vehicle: Vehicle) -> dict[str, Array]:
     """Unweighted, by the names of `Weights`; each broadcasts to (paths, profiles)."""
     paths, profiles, footprint, grid = library.paths, library.profiles, vehicle.footprint, layers.grid
     speed, speeds = profiles.speeds[0, 0], profiles.speeds[:, 1:]
-    cruise = vehicle.wanted_speed(speed)
+    cruise = profiles.cruise_speed
     pace, points = max(cruise, speed, 0.1), paths.positions[..., None].view(np.float32)
 
-    progress = np.abs(speeds - cruise) / pace @ _URGENTLY if goal is None else _short_of(goal, library)
+    goal = library.goal
+    progress = (
+        np.abs(profiles.intended_speeds[:, 1:] - cruise) / pace @ _URGENTLY
+        if goal is None
+        else _short_of(goal, library)
+    )
     comfort = library.over_time(paths.curvatures**2, (speeds**2 / vehicle.lateral_acceleration) ** 2 * _URGENTLY)
-    comfort += (np.diff(profiles.speeds) / STEP_SECONDS / vehicle.braking) ** 2 @ _URGENTLY
+    comfort += (np.diff(profiles.intended_speeds) / STEP_SECONDS / vehicle.braking) ** 2 @ _URGENTLY
     if library.route is None:  # with nothing to follow, straight on is best
         comfort += 0.1 * library.over_time(
             paths.headings**2 + (paths.positions.imag / footprint.length / 4) ** 2, _EVENLY
         )
-    tightness = np.clip(1 - space.room / (0.6 * footprint.width), 0, 1) ** 2
+    tightness = np.clip(1 - space.room / (AMPLE_ROOM * footprint.width), 0, 1) ** 2
     left_over = space.lengths[:, None] - profiles.distances[:, -1]
     clearance = library.over_time(tightness, (0.3 + speeds / pace) * _EVENLY)
     clearance += 2 * np.clip(1 - left_over / (0.7 * footprint.length), 0, 1)
 
     along_paths = {"unseen": grid.cells(points) == grid.count}
     if library.route is not None:
-        strayed = np.repeat(library.route.distance(paths.positions[:, ::3]), 3, axis=1)[:, : points.shape[1]]
+        driven = paths.spacing * np.arange(0, points.shape[1], 3)
+        strayed = library.route.distance(paths.positions[:, ::3], driven)
+        strayed = np.repeat(strayed, 3, axis=1)[:, : points.shape[1]]
         along_paths["route"] = (strayed / footprint.width + 0.5) ** 2 - 0.25
     if layers.lane is not None:
         along_paths["lane"] = grid.lookup(layers.lane, points, 0)
@@ -68,8 +74,11 @@ def cost_terms(
     return {"progress": progress, "comfort": comfort, "clearance": clearance, **averaged}
 
 
-def _short_of(goal: complex, library: Library) -> Array:
+def _short_of(goal: Goal, library: Library) -> Array:
     """Get there soon, end there, and do not drive past it."""
+    paths = library.paths
+    ways = goal.way_from(paths.positions, paths.directions)[0]
+    detours = library.at_waypoints(ways - np.abs(paths.positions - goal.point))
     reach = library.profiles.distances.max() / 2
-    remaining = np.abs(library.waypoints - goal) / max(min(abs(goal), reach), library.paths.spacing)
+    remaining = (np.abs(library.waypoints - goal.point) + detours) / max(min(ways[0, 0], reach), paths.spacing)
     return 2 * remaining.mean(axis=2) + 3 * remaining[..., -1] - remaining.min(axis=2)

@@ -1,54 +1,98 @@
 """The map that a planner sees."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from bev.arrays import Array
+from bev.classes import Role
 from bev.errors import InputError
 from bev.geometry.grid import Grid
+from bev.runtime.result import Result
 
-OBSTACLE_CLASSES = ("vehicle", "car", "pedestrian", "obstacle")
+LETHAL_COST = 1.0
+_SATURATING = 0.99
 
 
 @dataclass(frozen=True)
 class Layers:
-    """Each is optional, and (rows, columns) on `grid`: probabilities or booleans, and any scale for `cost`."""
+    """A map by role. Each layer is optional, and (rows, columns) on `grid`.
+
+    `obstacles`, `drivable` and `lane` are probabilities or booleans. `cost` has any scale; see `cost_walls`.
+    `seen` and `blind` are those of a `Result`. Without `seen`, everything counts as seen, beyond the grid too.
+    """
 
     obstacles: Array | None = None
     drivable: Array | None = None
     lane: Array | None = None
     cost: Array | None = None
     grid: Grid = field(default_factory=Grid)
+    seen: Array | None = None
+    blind: Array | None = None
+    named_obstacles: Mapping[str, Array] = field(default_factory=dict)  # the parts of `obstacles`, to say what blocks
 
     def __post_init__(self) -> None:
         if self.obstacles is None and self.drivable is None and self.cost is None:
-            raise InputError(
-                f"nothing to plan on: the map has no cost, drivable or {', '.join(OBSTACLE_CLASSES)} layer"
-            )
-        for name in ("obstacles", "drivable", "lane", "cost"):
+            raise InputError("nothing to plan on: the map has no obstacle, surface or cost layer")
+        for name in ("obstacles", "drivable", "lane", "cost", "seen", "blind"):
             if (layer := getattr(self, name)) is not None:
-                layer = np.asarray(layer, np.float32)
-                if layer.shape != self.grid.shape:
-                    raise InputError(
-                        f"the {name} layer is {layer.shape}, but the grid is {self.grid.shape}; give its Grid"
-                    )
-                low, high = float(layer.min()), float(layer.max())
-                if not np.isfinite([low, high]).all():
-                    raise InputError(f"the {name} layer holds NaN or infinity")
-                if name != "cost" and (low < -1e-3 or high > 1.001):
-                    raise InputError(f"the {name} layer runs from {low:g} to {high:g}; give probabilities, 0 to 1")
-                object.__setattr__(self, name, layer)
+                layer = _checked(name, layer, self.grid, is_probability=name != "cost")
+                object.__setattr__(self, name, layer > 0.5 if name in ("seen", "blind") else layer)
+
+    @property
+    def cost_walls(self) -> Array | None:
+        """The cells that the cost map blocks: its dearest, if they cost 1 or more.
+
+        A learned cost map is a sigmoid, which rounds to 1 on free road too. So one that rises gradually
+        to 1 marks no walls, as long as another layer can say what blocks.
+        """
+        if self.cost is None:
+            return None
+        dearest = self.cost.max()
+        if dearest < LETHAL_COST or dearest == self.cost.min():
+            return None
+        walls = self.cost == dearest
+        is_alone = self.obstacles is None and self.drivable is None
+        saturates = dearest == LETHAL_COST and ((self.cost > _SATURATING) & ~walls).any()
+        return None if saturates and not is_alone else walls
 
     @classmethod
     def of(cls, source: Any) -> "Layers":
-        """From a prediction, a mapping of class names to layers, or an array of obstacles on the default grid."""
+        """From a result, a mapping of names to layers, or one array of obstacles. Every layer counts, by its role."""
         if isinstance(source, Layers):
             return source
         if isinstance(source, np.ndarray):
-            return cls(obstacles=source)
-        named = dict(source)
-        objects = [named[name] for name in OBSTACLE_CLASSES if name in named]
-        cost, grid = getattr(source, "cost", named.get("cost")), getattr(source, "grid", Grid())
-        return cls(np.max(objects, axis=0) if objects else None, named.get("drivable"), named.get("lane"), cost, grid)
+            source = {"obstacles": source}
+        result = Result.of_layers(source)
+        by_role: dict[Role, dict[str, Array]] = {"obstacle": {}, "surface": {}, "marking": {}}
+        for entry in result.table:
+            by_role[entry.role][entry.name] = _checked(entry.name, result[entry.name], result.grid)
+        return cls(
+            obstacles=_union(by_role["obstacle"]),
+            drivable=_union(by_role["surface"]),
+            lane=_union(by_role["marking"]),
+            cost=result.cost,
+            grid=result.grid,
+            seen=result.seen,
+            blind=result.blind,
+            named_obstacles=by_role["obstacle"],
+        )
+
+
+def _union(layers: Mapping[str, Array]) -> Array | None:
+    return np.max(list(layers.values()), axis=0) if layers else None
+
+
+def _checked(name: str, values: Array, grid: Grid, is_probability: bool = True) -> Array:
+    layer = np.asarray(values, np.float32)
+    if layer.shape != grid.shape:
+        raise InputError(f"the {name} layer is {layer.shape}, but the grid is {grid.shape}; give its Grid")
+    low = float(layer.min())
+    high = float(layer.max())
+    if not np.isfinite([low, high]).all():
+        raise InputError(f"the {name} layer holds NaN or infinity")
+    if is_probability and (low < -1e-3 or high > 1.001):
+        raise InputError(f"the {name} layer runs from {low:g} to {high:g}; give probabilities, 0 to 1")
+    return layer

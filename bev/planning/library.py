@@ -10,20 +10,27 @@ from numpy.typing import ArrayLike
 from bev.arrays import Array
 from bev.errors import InputError
 from bev.planning.driven import TIMES
+from bev.planning.goal import Goal
 from bev.planning.route import Route
+from bev.planning.seen_space import SeenSpace
 from bev.planning.vehicle import Vehicle
 
 HARDEST_BRAKING = 0  # the profile's index
 PRESENT_CURVE = 0  # the path's index
 _MOST_SAMPLES = 20_000
+_GENTLE_BRAKING = 0.4  # of the vehicle's hardest
+_HOLD_SECONDS = 0.75  # at least, for which the cruise speed is held before braking for the end of the seen space
 
 
 @dataclass(frozen=True)
 class Profiles:
-    """Both are (profiles, 1 + waypoints), and start at the present."""
+    """Speeds and distances are (profiles, 1 + waypoints), and start at the present."""
 
     speeds: Array
     distances: Array
+    intended_speeds: Array  # without the braking for the end of the seen space, which the next plan will put off
+    stopping_distances: Array  # (profiles,): to a standstill, braking hard from the last waypoint
+    cruise_speed: float
 
 
 @dataclass(frozen=True)
@@ -43,19 +50,36 @@ class Library:
     profiles: Profiles
     feasible: Array  # (paths, profiles)
     route: Route | None
+    goal: Goal | None
 
     @classmethod
-    def of(cls, vehicle: Vehicle, speed: float, yaw_rate: float, cell: float, route: ArrayLike | None) -> "Library":
+    def of(
+        cls,
+        vehicle: Vehicle,
+        speed: float,
+        yaw_rate: float,
+        cell: float,
+        route: ArrayLike | None = None,
+        goal: Goal | None = None,
+        seen_space: SeenSpace | None = None,
+    ) -> "Library":
+        footprint = vehicle.footprint
         # Nearly at rest, a yaw rate is mostly noise, and there is time to turn the wheels anyway.
         curvature = yaw_rate / speed if speed > 0.05 * vehicle.wanted_speed(speed) else 0.0
         curvature = float(np.clip(curvature, -vehicle.curvature, vehicle.curvature))
-        profiles = speed_profiles(vehicle, speed)
-        length, spacing = profiles.distances.max() + vehicle.footprint.length, min(cell, 0.27 * vehicle.footprint.width)
+        profiles = speed_profiles(vehicle, speed, seen_space.sight_distance if seen_space else math.inf)
+        length = profiles.distances.max()
+        if seen_space:
+            length = max(profiles.stopping_distances.max(), seen_space.ring_depth + 2 * footprint.length)
+        if goal and goal.is_behind:
+            length = max(length, 2 * math.pi / vehicle.curvature)
+        length += footprint.length
+        spacing = min(cell, 0.27 * footprint.width)
         if length / spacing > _MOST_SAMPLES:
             raise InputError(f"five seconds at this speed cross over {_MOST_SAMPLES} cells; set a lower cruise_speed")
-        guide = None if route is None else Route(route, length, spacing)
-        paths = candidate_paths(vehicle, speed, curvature, length, spacing, guide)
-        return cls(paths, profiles, within_limits(vehicle, paths, profiles, curvature), guide)
+        guide = None if route is None else Route(route, length, spacing, footprint.width)
+        paths = candidate_paths(vehicle, speed, curvature, length, spacing, guide, goal)
+        return cls(paths, profiles, within_limits(vehicle, paths, profiles, curvature), guide, goal)
 
     @cached_property
     def _nearest_samples(self) -> Array:
@@ -67,6 +91,10 @@ class Library:
         samples = self._nearest_samples
         onward = (self.profiles.distances[:, 1:] - samples * self.paths.spacing).astype(np.float32)
         return self.paths.positions.take(samples, axis=1) + self.paths.directions.take(samples, axis=1) * onward
+
+    def at_waypoints(self, along_paths: Array) -> Array:
+        """(paths, samples) -> (paths, profiles, waypoints)."""
+        return along_paths.take(self._nearest_samples, axis=1)
 
     def over_time(self, along_paths: Array, weights: Array) -> Array:
         """(paths, samples) -> (paths, profiles): the weighted sum at each profile's waypoints."""
@@ -83,23 +111,53 @@ class Library:
         return np.column_stack([points.real, points.imag, yaws]), self.profiles.speeds[profile, 1:], curvatures
 
 
-def speed_profiles(vehicle: Vehicle, speed: float) -> Profiles:
-    """Stop; or change to some speed, then hold it or brake gently. An obstacle ahead picks how soon."""
+def speed_profiles(vehicle: Vehicle, speed: float, sight_distance: float = math.inf) -> Profiles:
+    """Stop; or change to some speed, then hold it or brake gently. An obstacle ahead picks how soon.
+
+    Each brakes in time to stop within `sight_distance`, if the vehicle still can.
+    """
     fine = np.linspace(0, TIMES[-1], 10 * len(TIMES) + 1)
     stops = speed - vehicle.braking * np.array([1, 0.75, 0.55, 0.4, 0.28, 0.18])[:, None] * fine
-    cruise = vehicle.wanted_speed(speed)
+    # The speed v at which holding it, then braking, takes the whole sight distance: v t + v^2 / 2b.
+    lag = vehicle.braking * _HOLD_SECONDS
+    cruise = min(vehicle.wanted_speed(speed), math.sqrt(lag**2 + 2 * vehicle.braking * sight_distance) - lag)
     targets = np.append(cruise * np.array([1, 0.75, 0.5, 0.3, 0.12]), min(speed, cruise))
-    gentle = 0.4 * vehicle.braking
+    gentle = _GENTLE_BRAKING * vehicle.braking
     changes = np.clip(targets[:, None], speed - gentle * fine, speed + vehicle.acceleration * fine)
     holds = [changes[:, None, round(second / fine[1])] - gentle * (fine - second) for second in (0.75, 1.5, 2.5)]
     then_stop = [np.where(fine < second, changes, hold) for second, hold in zip((0.75, 1.5, 2.5), holds, strict=True)]
-    speeds = np.maximum(np.concatenate([stops, changes, *then_stop]), 0)
-    distances = (np.cumsum(speeds, axis=1) - (speeds + speed) / 2) * fine[1]
-    return Profiles(speeds[:, ::10], distances[:, ::10])
+    intended = np.maximum(np.concatenate([stops, changes, *then_stop]), 0)
+    speeds = intended
+    if sight_distance < math.inf:
+        fastest = max(speed, cruise)
+        needed = fastest**2 / (2 * max(sight_distance - 2 * fastest * _HOLD_SECONDS, 1e-6))
+        speeds = _stopping_within(sight_distance, speeds, fine, min(max(needed, gentle), vehicle.braking))
+    distances = _distances(speeds, fine)
+    stopping_distances = distances[:, -1] + speeds[:, -1] ** 2 / (2 * vehicle.braking)
+    return Profiles(speeds[:, ::10], distances[:, ::10], intended[:, ::10], stopping_distances, cruise)
+
+
+def _distances(speeds: Array, times: Array) -> Array:
+    return (np.cumsum(speeds, axis=1) - (speeds + speeds[:, :1]) / 2) * times[1]
+
+
+def _stopping_within(distance: float, speeds: Array, times: Array, braking: float) -> Array:
+    """(profiles, times) speeds, each cut short by braking from the last instant that stops it within `distance`."""
+    too_late = _distances(speeds, times) + speeds**2 / (2 * braking) > distance
+    last = (too_late.argmax(axis=1) - 1).clip(0)[:, None]
+    braked = np.take_along_axis(speeds, last, axis=1) - braking * (times - times[last])
+    is_braking = too_late.any(axis=1, keepdims=True) & (times > times[last])
+    return np.where(is_braking, braked.clip(0, speeds), speeds)
 
 
 def candidate_paths(
-    vehicle: Vehicle, speed: float, curvature: float, length: float, spacing: float, route: Route | None
+    vehicle: Vehicle,
+    speed: float,
+    curvature: float,
+    length: float,
+    spacing: float,
+    route: Route | None,
+    goal: Goal | None,
 ) -> Paths:
     s = spacing * np.arange(math.ceil(length / spacing) + 4)
     # How far a manoeuvre takes: longer at speed, and never less than the turning radius allows.
@@ -112,7 +170,11 @@ def candidate_paths(
     headings = [curvature * s[None], 2.0 * np.tanh(arcs / 2.0)]
     if route is None:
         headings.append(0.5 * np.tanh(arcs[::2] / 0.5))
-    reference = route or Route([[0, 0], [1, 0]], length, spacing)
+    if goal and goal.is_behind:
+        # The tightest turns are out of reach at speed, but they still tell whether there is room.
+        bends = np.array([0.95 * vehicle.curvature, sharpest, 0.6 * sharpest])
+        headings.append(_turns_to(goal.final_headings(), bends, curvature, blend, s))
+    reference = route or Route([[0, 0], [1, 0]], length, spacing, vehicle.footprint.width)
     lane = 2 * vehicle.footprint.width
     offsets = lane * np.array([0, -0.1, 0.1, -0.25, 0.25, -0.55, 0.55, -1, 1, -1.4, 1.4])
     headings.append(_shifts(reference, offsets, scale * np.array([0.8, 1.3, 2.2]), curvature, s))
@@ -120,6 +182,14 @@ def candidate_paths(
     directions = np.cos(heading) + 1j * np.sin(heading)
     positions = (np.cumsum(directions, axis=1) - (directions + 1) / 2) * np.float32(spacing)
     return Paths(spacing, heading, directions, positions, np.gradient(heading, spacing, axis=1))
+
+
+def _turns_to(final_headings: Array, bends: Array, curvature: float, blend: Array, s: Array) -> Array:
+    """Headings of the paths that turn at each of the curvatures `bends`, and straighten at each final heading."""
+    finals = final_headings[:, None, None]
+    arcs = curvature * s + (np.sign(finals) * bends[:, None] - curvature) * blend
+    limits = np.abs(finals).clip(1)
+    return (arcs / (1 + (arcs / limits) ** 8) ** (1 / 8)).reshape(-1, len(s))
 
 
 def _shifts(route: Route, offsets: Array, lengths: Array, curvature: float, s: Array) -> Array:

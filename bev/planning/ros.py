@@ -13,6 +13,12 @@ from bev.errors import InputError
 from bev.files import write_bytes
 from bev.planning.layers import Layers
 
+LETHAL = 100  # Nav2's static layer takes anything less as free, by default
+UNKNOWN = -1
+# Nav2's map server reads a shade as an occupancy of 1 - shade / 255, and as unknown between its two thresholds.
+_SHADES = {"occupied": 0, "unknown": 205, "free": 254}
+_READING = {"mode": "trinary", "negate": 0, "occupied_thresh": 0.65, "free_thresh": 0.196}
+
 
 @dataclass(frozen=True)
 class OccupancyGrid:
@@ -22,28 +28,43 @@ class OccupancyGrid:
     width: int  # cells along x
     height: int  # cells along y
     origin: tuple[float, float]
-    data: Array  # int8, 0 to 100; x varies fastest
+    data: Array  # int8, 0 to 100, or -1 for unseen; x varies fastest
 
 
-def occupancy_grid(scene: Any) -> OccupancyGrid:
-    """A cell's value is the greater of its chances of holding an obstacle and of not being road."""
+def occupancy_grid(scene: Any, threshold: float = 0.5) -> OccupancyGrid:
+    """100 where a planner with this threshold is blocked, -1 where nothing was seen, else the chance in percent.
+
+    An obstacle that is mapped in the blind ring is 100, since it blocks the planner too.
+    """
     layers = Layers.of(scene)
-    off_road = None if layers.drivable is None else 1 - layers.drivable
-    reasons = [layer for layer in (layers.obstacles, off_road) if layer is not None]
-    if not reasons:
+    if layers.obstacles is None and layers.drivable is None:
         raise InputError("an occupancy grid needs an obstacle or a drivable layer")
-    grid, data = layers.grid, np.round(100 * np.max(reasons, axis=0)).astype(np.int8).T.ravel()
-    return OccupancyGrid(grid.cell, *grid.shape, (grid.x[0], grid.y[0]), data)
+    grid = layers.grid
+    obstacles = np.zeros(grid.shape) if layers.obstacles is None else layers.obstacles
+    drivable = np.ones(grid.shape) if layers.drivable is None else layers.drivable
+    is_obstacle = obstacles >= threshold
+    if (walls := layers.cost_walls) is not None:
+        is_obstacle |= walls
+    data = np.round(100 * np.maximum(obstacles, 1 - drivable)).clip(0, LETHAL - 1).astype(np.int8)
+    data[is_obstacle | (drivable < threshold)] = LETHAL
+    if layers.seen is not None:
+        data[~layers.seen] = UNKNOWN
+    if layers.blind is not None:
+        data[layers.blind & is_obstacle] = LETHAL
+    return OccupancyGrid(grid.cell, *grid.shape, (grid.x[0], grid.y[0]), data.T.ravel())
 
 
-def save_nav2_map(scene: Any, path: str | Path) -> None:
-    """Write the YAML file at `path`, and its PGM image beside it."""
-    path, occupancy = Path(path), occupancy_grid(scene)
+def save_nav2_map(scene: Any, path: str | Path, threshold: float = 0.5) -> None:
+    """Write the YAML file at `path`, and its PGM image beside it: occupied, free or unknown."""
+    path = Path(path)
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"{path}: name a Nav2 map .yaml")
     image = path.with_suffix(".pgm")
-    darkness = occupancy.data.reshape(occupancy.height, occupancy.width)[::-1] * 2.55
-    write_bytes(image, cv2.imencode(".pgm", np.round(255 - darkness).astype(np.uint8))[1].tobytes())
+    occupancy = occupancy_grid(scene, threshold)
+    values = occupancy.data.reshape(occupancy.height, occupancy.width)[::-1]
+    shades = np.select(
+        [values == LETHAL, values == UNKNOWN], [_SHADES["occupied"], _SHADES["unknown"]], _SHADES["free"]
+    )
+    write_bytes(image, cv2.imencode(".pgm", shades.astype(np.uint8))[1].tobytes())
     place = {"resolution": occupancy.resolution, "origin": [*occupancy.origin, 0.0]}
-    reading = {"mode": "trinary", "negate": 0, "occupied_thresh": 0.5, "free_thresh": 0.25}
-    write_bytes(path, to_yaml({"image": image.name, **place, **reading}))
+    write_bytes(path, to_yaml({"image": image.name, **place, **_READING}))

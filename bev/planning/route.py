@@ -1,46 +1,86 @@
 """A route to follow: a polyline in the ego frame."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bev.arrays import Array
 from bev.errors import InputError
 
+_SMOOTHING = 7  # samples to each side
+_ANCHOR_STEP = 6  # samples between the points that distances are measured to
+_SLIP = 0.3  # the share by which a path may be longer or shorter than the stretch of route that it follows
+
 
 class Route:
-    """Evenly spaced from the point nearest the ego, with its corners rounded, and straight past its ends."""
+    """Evenly spaced from the ego's place on it, with its corners rounded.
 
-    def __init__(self, points: ArrayLike, length: float, spacing: float) -> None:
+    A closed circuit goes round again, and any other route goes straight past its ends.
+    `length` and `spacing` are those of the paths, and `width` is the vehicle's.
+    """
+
+    def __init__(self, points: ArrayLike, length: float, spacing: float, width: float) -> None:
         given = np.asarray(points, np.float64)
         if given.ndim != 2 or given.shape[1] != 2 or not np.isfinite(given).all() or not np.diff(given, axis=0).any():
             raise InputError("a route is two or more different points, [[x, y], ...], in metres in the ego frame")
         corners = given[:, 0] + 1j * given[:, 1]
         corners = corners[np.append(True, np.diff(corners) != 0)]
-        ends = corners[[0, -1]]
-        outward = ends - corners[[1, -2]]
-        extensions = ends + outward / np.abs(outward) * (2 * length + np.abs(ends))
-        corners = np.concatenate([extensions[:1], corners, extensions[1:]])
-        steps = np.diff(corners)
-        distances = np.append(0, np.cumsum(np.abs(steps)))
-        shares = np.clip((-corners[:-1] / steps).real, 0, 1)
-        misses = np.abs(corners[:-1] + shares * steps)
-        misses[[0, -1]] += length  # an extension serves only if the route itself is out of reach
-        nearest = misses.argmin()
-        start = distances[nearest] + shares[nearest] * abs(steps[nearest])
-        if nearest == 1 and shares[1] == 0:  # the route begins ahead of the ego
-            start = shares[0] * abs(steps[0])
-        window = np.hanning(15)
-        even = np.interp(start + spacing * np.arange(-7, int(1.3 * length / spacing) + 9), distances, corners)
+        is_circuit = _is_circuit(corners, width)
+        if is_circuit and abs(corners[-1] - corners[0]) > 1e-6:
+            corners = np.append(corners, corners[0])
+        distances = np.append(0, np.cumsum(np.abs(np.diff(corners))))
+        start = _place_on(corners, distances, width, is_circuit)
+        count = int((1 + _SLIP) * length / spacing) + 2
+        along = start + spacing * np.arange(-_SMOOTHING, count + _SMOOTHING)
+        if is_circuit:
+            along %= distances[-1]
+        end_legs = np.diff(corners)[[0, -1]]
+        end_legs /= np.abs(end_legs)
+        even = np.interp(along, distances, corners)
+        even += end_legs[0] * along.clip(max=0) + end_legs[1] * (along - distances[-1]).clip(0)
+        window = np.hanning(2 * _SMOOTHING + 1)
         self.points: Array = np.convolve(even, window / window.sum(), "valid")
         tangents = np.gradient(self.points)
         self.directions: Array = tangents / np.abs(tangents).clip(1e-9)
         self.spacing = spacing
 
-    def distance(self, positions: Array) -> Array:
-        """Of complex positions, sideways from the route."""
-        points, directions = self.points[::6], self.directions[::6]
-        flat = positions.reshape(-1, 1).astype(np.complex64).view(np.float32)
+    def distance(self, positions: Array, driven: Array) -> Array:
+        """Metres from (paths, samples) complex positions to the stretch of route that is due after `driven` metres."""
+        points = self.points[::_ANCHOR_STEP]
+        directions = self.directions[::_ANCHOR_STEP]
+        step = _ANCHOR_STEP * self.spacing
         anchors = np.stack([points.real, points.imag]).astype(np.float32)
-        nearest = (flat @ anchors - (anchors**2).sum(axis=0) / 2).argmax(axis=1).reshape(positions.shape)
+        is_due = np.abs(step * np.arange(len(points)) - driven[:, None]) <= _SLIP * driven[:, None] + 2 * step
+        # The nearest anchor has the greatest p.a - a.a / 2.
+        products = positions.astype(np.complex64)[..., None].view(np.float32) @ anchors
+        nearest = (products - np.where(is_due, (anchors**2).sum(axis=0) / 2, np.inf)).argmax(axis=2)
         offsets = (positions - points[nearest]) / directions[nearest]
-        return np.hypot(offsets.imag, np.maximum(np.abs(offsets.real) - 3 * self.spacing, 0))
+        return np.hypot(offsets.imag, np.maximum(np.abs(offsets.real) - step / 2, 0))
+
+
+def _is_circuit(corners: Array, width: float) -> bool:
+    """Whether the route ends where it began, or one more step in its direction would."""
+    legs = np.diff(corners)
+    gap = corners[0] - corners[-1]
+    if np.abs(legs).sum() < 3 * max(abs(gap), width):
+        return False
+    if abs(gap) < width / 2:
+        return bool(abs(np.angle(legs[0] / legs[-1])) < 0.9 * math.pi)  # and not there and back
+    goes_on = np.abs(np.angle(gap / legs[[0, -1]])).max() < math.pi / 4
+    return bool(goes_on and abs(gap) < 1.5 * np.abs(legs[[0, -1]]).max())
+
+
+def _place_on(corners: Array, distances: Array, width: float, is_circuit: bool) -> float:
+    """Metres along the route to the ego: on the first pass that comes near it and runs its way."""
+    legs = np.diff(corners)
+    shares = (-corners[:-1] / legs).real
+    misses = np.abs(corners[:-1] + shares.clip(0, 1) * legs)
+    around = np.pad(misses, 1, constant_values=np.inf) + 1e-9
+    is_closest_of_pass = (misses <= around[:-2]) & (misses <= around[2:])
+    scores = np.where(is_closest_of_pass, misses + width * np.abs(np.angle(legs)), np.inf)
+    leg = int(np.argmax(scores <= scores.min() + width / 4))
+    # A route may begin ahead of the ego, or end behind it.
+    low = -np.inf if leg == 0 and not is_circuit else 0
+    high = np.inf if leg == len(legs) - 1 and not is_circuit else 1
+    return float(distances[leg] + np.clip(shares[leg], low, high) * abs(legs[leg]))

@@ -13,6 +13,8 @@ from bev.viz.panels import Colour
 
 _CLEAR, _BLOCKED = (120, 190, 170), (150, 80, 80)
 _MOST_DRAWN = 120
+_MARK = (255, 70, 70)
+_MARK_SIZE = 0.015  # of the map's length
 
 
 def _groups(candidates: Array, clear: Array) -> list[tuple[Array, Colour]]:
@@ -21,14 +23,24 @@ def _groups(candidates: Array, clear: Array) -> list[tuple[Array, Colour]]:
 
 
 def draw_plan(
-    layers: Mapping[str, Array], grid: Grid, candidates: Array, clear: Array, chosen: Array, height: int = 600
+    layers: Mapping[str, Array],
+    grid: Grid,
+    candidates: Array,
+    clear: Array,
+    chosen: Array,
+    height: int = 600,
+    blocked_at: tuple[float, float] | None = None,
 ) -> Array:
+    """The map, some of the (n, waypoints, 2) candidates, the chosen poses, and a cross on what blocks them."""
     picture = draw_map(layers, grid, height)
     overlay = picture.copy()
     for paths, colour in _groups(candidates, clear):
         draw_paths(overlay, grid, paths, colour)
     picture = cv2.addWeighted(picture, 0.55, overlay, 0.45, 0)
     draw_paths(picture, grid, np.vstack([(0, 0), chosen[:, :2]])[None], EGO_COLOUR, 2)
+    if blocked_at is not None:
+        cross = np.array([[(-1, -1), (1, 1)], [(-1, 1), (1, -1)]]) * _MARK_SIZE * (grid.x[1] - grid.x[0])
+        draw_paths(picture, grid, cross + blocked_at, _MARK, 2)
     return picture
 
 

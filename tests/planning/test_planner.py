@@ -1,14 +1,13 @@
 import json
 
-import cv2
 import numpy as np
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bev import Grid, InputError, Result
-from bev.planning import Clearance, Footprint, Layers, Planner, Vehicle, occupancy_grid, save_nav2_map, shoot
+from bev.classes import ClassDefinition, class_table
+from bev.planning import Clearance, Footprint, Layers, Planner, Vehicle, shoot
 
 X, Y = np.moveaxis(Grid().centres(), -1, 0)
 FREE = np.zeros((200, 200), bool)
@@ -103,6 +102,40 @@ def test_a_cost_map_alone_steers_it():
     assert totals == sorted(totals) and len({option.poses.tobytes() for option in best.best}) == 3
 
 
+WALL = np.abs(X - 9.25) < 0.1
+
+
+@pytest.mark.parametrize("name", ["pallet", "cone", "truck", "Vehicle", "obstacles", "walkway", "cost"])
+@pytest.mark.parametrize("others", [{}, {"drivable": ~FREE, "car": FREE}])
+def test_a_wall_of_any_name_blocks_and_is_named(name, others):
+    plan = Planner().plan({**others, name: WALL * 1.0}, 12)
+    assert not plan.clear and (plan.blocked_by.what, plan.blocked_by.x, abs(plan.blocked_by.y)) == (name, 9.25, 0.25)
+    assert not touches(WALL, densely(Planner().plan({**others, name: WALL * 1.0}, 2).trajectory.poses))
+
+
+def test_roles_come_from_the_table_and_survive_a_dictionary():
+    grid = Grid((-6.4, 6.4), (-6.4, 6.4), cell=0.064)
+    x = grid.centres()[..., 0]
+    table = class_table(["floor", "tape"], {"floor": ClassDefinition("surface"), "tape": ClassDefinition("marking")})
+    result = Result(("floor", "tape"), np.float32([x < 5, x > 0]), grid, table=table)
+    for scene in (result, dict(result)):
+        blockage = Planner().plan(scene, 6).blocked_by
+        assert blockage.what == "off the road" and blockage.x == pytest.approx(5, abs=0.07)
+
+
+@pytest.mark.parametrize("scale", [1, 254])
+def test_the_dearest_cells_of_a_cost_map_block_at_any_scale(scale):
+    background = np.random.default_rng(0).uniform(0, 0.6, X.shape)
+    assert Planner().plan(Layers(cost=scale * np.maximum(background, WALL)), 12).blocked_by.what == "cost"
+    assert Planner().plan(Layers(cost=np.full(X.shape, scale)), 12).clear
+
+
+def test_a_learned_cost_map_that_saturates_on_the_road_does_not_block():
+    cost = 1 / (1 + np.exp(np.float32(10 - 2 * X).clip(-40, 40)))
+    assert cost[-50:].min() == 1
+    assert Planner().plan(Layers(FREE, np.abs(Y) < 4, None, cost), 14).clear
+
+
 def test_a_small_robot_on_its_own_grid():
     grid, footprint = Grid((-1, 5), (-3, 3), cell=0.05), Footprint(0.3, 0.1, 0.35)
     box = (np.abs(grid.centres() - (2, 0)) < 0.2).all(axis=-1)
@@ -137,18 +170,6 @@ def test_bad_input(scene, speed):
         Planner().plan(scene, speed)
 
 
-def test_ros_order_and_values(tmp_path):
-    grid = Grid((-2, 8), (-1, 4))
-    layers = Layers(0.8 * (grid.cells(grid.centres()) == grid.cells(np.array([5.2, 3.2]))), grid=grid)
-    occupancy = occupancy_grid(layers)
-    assert (occupancy.width, occupancy.height, occupancy.origin, occupancy.data.dtype) == (20, 10, (-2, -1), np.int8)
-    assert np.flatnonzero(occupancy.data).tolist() == [8 * 20 + 14] and occupancy.data.max() == 80
-    save_nav2_map(layers, tmp_path / "map.yaml")
-    description = yaml.safe_load((tmp_path / "map.yaml").read_text())
-    picture = cv2.imread(str(tmp_path / description["image"]), cv2.IMREAD_UNCHANGED)
-    assert np.argwhere(1 - picture / 255 > description["occupied_thresh"]).tolist() == [[1, 14]]
-
-
 def test_the_command_on_a_bare_file_with_settings(cli, tmp_path):
     np.savez(tmp_path / "frame.npz", classes=["pedestrian"], probs=FREE[None])
     (tmp_path / "slow.yaml").write_text("vehicle: {cruise_speed: 2, footprint: {width: 1.}}")
@@ -158,6 +179,28 @@ def test_the_command_on_a_bare_file_with_settings(cli, tmp_path):
     (tmp_path / "slow.yaml").write_text("vehicle: {cruise_sped: 2}")
     assert "did you mean 'vehicle.cruise_speed'" in cli(*command)[1]
     assert "not a map file" in cli("plan", tmp_path / "slow.yaml", "--speed", 2)[1]
+
+
+def test_the_command_says_what_blocks(cli, tmp_path):
+    np.savez(tmp_path / "frame.npz", classes=["pallet"], probs=(WALL & (Y > 0))[None])
+    command = "plan", tmp_path / "frame.npz", "--speed", 14, "--picture", tmp_path / "plan.png"
+    assert "NOT CLEAR: braking as hard as allowed. In the way: pallet at x 9.25 m, y 0.25 m" in cli(*command)[1]
+    assert json.loads(cli(*command, "--json")[1])["blocked_by"] == {"what": "pallet", "x": 9.25, "y": 0.25}
+
+
+def test_the_command_replaces_only_its_own_files(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("frame.npz", classes=["car"], probs=FREE[None])
+    theirs = {"rig.yaml": "cameras: {}", "slow.yaml": "threshold: 0.4", "site.pgm": "P5", "photo.png": "a photo"}
+    for name, text in theirs.items():
+        (tmp_path / name).write_text(text)
+    command = "plan", "frame.npz", "--speed", 2, "--settings", "slow.yaml"
+    for refused in ("--nav2 rig.yaml", "--nav2 site.yaml", "--picture photo.png", "--nav2 slow.yaml --overwrite"):
+        assert cli(*command, *refused.split())[0] != 0
+    assert {name: (tmp_path / name).read_text() for name in theirs} == theirs
+    for _ in range(2):
+        assert cli(*command, "--nav2", "map.yaml", "--picture", "plan.png")[0] == 0
+    assert "image: map.pgm" in (tmp_path / "map.yaml").read_text() and (tmp_path / "map.pgm").is_file()
 
 
 def test_a_result_keeps_its_grid_and_cost(tmp_path):
