@@ -1,5 +1,6 @@
 """Timing a model on this machine."""
 
+import copy
 import statistics
 import tempfile
 import time
@@ -45,6 +46,8 @@ def example_pair(size: Size, stereo: bool) -> list[Array]:
 
 def bench(model: Model, rig: Rig, seconds: float = 2.0) -> dict[str, float]:
     """Milliseconds a frame, by stage."""
+    model = copy.copy(model)
+    model.allow_photographs = True  # the example images are noise, not the simulator's
     arrays, placement = example_images(rig), model.place(rig, list(rig))
     views, result, planner = view_images(placement.sights, arrays), model.predict(arrays, rig), Planner()
     with tempfile.TemporaryDirectory() as folder:
@@ -56,6 +59,6 @@ def bench(model: Model, rig: Rig, seconds: float = 2.0) -> dict[str, float]:
             "arrays to map": lambda: model.predict(arrays, rig),
             "JPEG files to map": lambda: model.predict(files, rig),
         }
-        if {"vehicle", "drivable"} & set(result.classes):
+        if any(entry.role != "marking" for entry in result.table):
             stages["map to plan"] = lambda: planner.plan(result, 8.0)
         return {name: median_milliseconds(work, seconds) for name, work in stages.items()}

@@ -13,6 +13,8 @@ from bev.geometry.rig import Rig
 from bev.runtime.config import Config
 
 FORMAT_VERSION = 2
+# Version 1 has no `simulated_only`. This is how its `sim` weights and their exports describe their data.
+_VERSION_1_SIM = "simtrain, split 'all', 5460 frames"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,7 @@ class Card:
     rig: Rig  # the first that training saw
     trained_on: str
     exported_for: Rig | None = None  # or otherwise meant as the default
+    simulated_only: bool = False  # it knows only the simulator's pictures, and refuses photographs
 
     @property
     def default_rig(self) -> Rig:
@@ -38,13 +41,15 @@ class Card:
         """Text entries for a safetensors or an ONNX file."""
         entries = {"config": self.config, "classes": self.classes, "class_table": self.table, "grid": self.config.grid}
         rigs = {"training_rig": self.rig.to_document(), "rig": self.default_rig.to_document()}
-        return stamp("liftsplat", self.trained_on, **entries, **rigs)
+        return stamp("liftsplat", self.trained_on, **entries, **rigs, simulated_only=self.simulated_only)
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> "Card":
         config, *rigs = unstamp(metadata, "liftsplat", "config", "training_rig", "rig")
         training_rig, rig = map(Rig.from_document, rigs)
-        return cls(convert(config, Config), training_rig, metadata.get("trained_on", ""), rig)
+        trained_on = metadata.get("trained_on", "")
+        simulated_only = metadata.get("simulated_only") == "true" or trained_on == _VERSION_1_SIM
+        return cls(convert(config, Config), training_rig, trained_on, rig, simulated_only)
 
 
 def stamp(kind: str, trained_on: str, **entries: Any) -> dict[str, str]:

@@ -17,14 +17,33 @@ from bev.geometry.rig import Rig
 from bev.runtime.card import Card
 from bev.runtime.config import shipped
 from bev.runtime.engine import Engine
+from bev.runtime.health import CameraWatch, Thumbnail
+from bev.runtime.photographs import are_photographs
 from bev.runtime.result import Result
-from bev.runtime.sights import Placement, ego_motion, sights_of, view_images
+from bev.runtime.sights import Placement, ego_motion, read_views, sights_of
+
+
+_PHOTOGRAPHS = (
+    "these images look like photographs, and the `sim` weights know only the simulator, so their map would be "
+    "useless. Train on real frames (`bev train fast --weights sim --data ...`), or to run them anyway pass "
+    "--allow-photographs (in Python, `bev.load(..., allow_photographs=True)`)"
+)
 
 
 class Model:
-    def __init__(self, card: Card, engine: Engine, trust_rig: bool = False) -> None:
-        self.card, self.engine, self._trust_rig = card, engine, trust_rig
+    """A network with its preprocessing: images and a rig in, a `Result` out. `bev.load` makes one.
+
+    A map rests on its own frame alone. Earlier frames serve only to find a frozen camera, so give each
+    vehicle or recording that runs at the same time a model of its own.
+    """
+
+    def __init__(self, card: Card, engine: Engine, trust_rig: bool = False, allow_photographs: bool = False) -> None:
+        self.card = card
+        self.engine = engine
+        self.allow_photographs = allow_photographs
+        self._trust_rig = trust_rig
         self._last: tuple[Rig, Placement] | None = None
+        self._watch = CameraWatch()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -64,31 +83,51 @@ class Model:
 
         `motion` gives, for a camera that fired at another instant, the 4 x 4 pose of the vehicle then, in the
         map's frame. `ego_state` is speed, acceleration and yaw rate; with it, the result ranks the templates.
+        A camera that is missing, black, blinded or frozen takes no part, and what only it covers is not `seen`.
         """
-        present = {name: image for name, image in images.items() if image is not None}
-        if not present:
-            raise InputError("predict needs at least one image")
-        placement = self.place(self.rig if rig is None else rig, list(present), motion)
+        return self._predict(images, self.rig if rig is None else rig, motion, ego_state, None)
+
+    def predict_frame(self, frame: Frame, ego_state: Array | None = None) -> Result:
+        """As `predict`. The frame's pose also shows a frozen camera that has no other to be compared with."""
+        motion = ego_motion(frame, self.card.config)
+        return self._predict(frame.images, frame.rig, motion, ego_state, frame.world_from_ego)
+
+    def _predict(
+        self,
+        images: Mapping[str, ImageSource],
+        rig: Rig,
+        motion: Mapping[str, Array] | None,
+        ego_state: Sequence[float] | Array | None,
+        world_from_ego: Array | None,
+    ) -> Result:
         state = None if ego_state is None else np.asarray(ego_state, np.float32)
         if state is not None and (state.shape != (3,) or not np.isfinite(state).all()):
             raise InputError("ego_state is three finite numbers: speed, acceleration and yaw rate")
-        outputs = self.engine(view_images(placement.sights, present), placement, state)
-        seen, blind = (mask.copy() for mask in placement.coverage)
-        cameras = tuple(dict.fromkeys(sight.name for sight in placement.sights))
-        return Result(
-            self.classes,
-            outputs.probs,
-            self.grid,
-            outputs.cost,
-            outputs.template_scores,
-            self.table,
-            seen,
-            blind,
-            cameras,
-        )
+        present = [name for name, image in images.items() if image is not None]
+        if not present:
+            self._watch.working({}, rig)
+            return self._all_unseen()
 
-    def predict_frame(self, frame: Frame, ego_state: Array | None = None) -> Result:
-        return self.predict(frame.images, frame.rig, ego_motion(frame, self.card.config), ego_state)
+        placement = self.place(rig, present, motion)
+        views, thumbnails = read_views(placement.sights, images, Thumbnail.of)
+        cameras = self._watch.working(thumbnails, rig, world_from_ego)
+        if not cameras:
+            return self._all_unseen()
+        if len(cameras) < len(present):
+            views = views[[sight.name in cameras for sight in placement.sights]]
+            placement = placement.of_cameras(cameras)
+        if self.card.simulated_only and not self.allow_photographs and are_photographs(views):
+            raise InputError(_PHOTOGRAPHS)
+
+        probs, cost, template_scores = self.engine(views, placement, state)
+        seen, blind = (mask.copy() for mask in placement.coverage)
+        return Result(self.classes, probs, self.grid, cost, template_scores, self.table, seen, blind, cameras)
+
+    def _all_unseen(self) -> Result:
+        probs = np.zeros((len(self.classes), *self.grid.shape), np.float32)
+        cost = None if self.templates is None else np.zeros(self.grid.shape, np.float32)
+        seen, blind = np.zeros((2, *self.grid.shape), bool)
+        return Result(self.classes, probs, self.grid, cost, None, self.table, seen, blind)
 
     def place(self, rig: Rig, names: list[str], motion: Mapping[str, Array] | None = None) -> Placement:
         """Where the named cameras' frustums lie. Its tables are kept for as long as nothing moves."""
@@ -118,10 +157,13 @@ def find_weights(weights: str | Path) -> Path:
     return path
 
 
-def load(weights: str | Path, device: str | None = None, trust_rig: bool = False) -> Model:
+def load(
+    weights: str | Path, device: str | None = None, trust_rig: bool = False, allow_photographs: bool = False
+) -> Model:
     """Open a .safetensors, an exported .onnx, a checkpoint of the original Lift-Splat-Shoot code, or "sim".
 
     `device` is PyTorch's, and a GPU by default if there is one. `trust_rig` accepts a rig that looks mistyped.
+    `allow_photographs` lets `sim` run on images that are not the simulator's.
     """
     path = find_weights(weights)
     with concerning(path):
@@ -129,10 +171,10 @@ def load(weights: str | Path, device: str | None = None, trust_rig: bool = False
             from bev.runtime.onnx_engine import OnnxEngine
 
             engine = OnnxEngine(path)
-            return Model(engine.card, engine, trust_rig)
+            return Model(engine.card, engine, trust_rig, allow_photographs)
         # The one import that points up: only PyTorch weights need PyTorch.
         from bev.liftsplat.checkpoints import open_network
         from bev.liftsplat.engine import TorchEngine
 
         network, card = open_network(path)
-        return Model(card, TorchEngine(network, device), trust_rig)
+        return Model(card, TorchEngine(network, device), trust_rig, allow_photographs)

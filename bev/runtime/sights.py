@@ -1,9 +1,10 @@
 """From a rig and its images to the network's inputs. Training, prediction and exports all come through here."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from bev.geometry.views import Resampler, View, field_of_view, horizon_share, le
 from bev.runtime.card import Card
 from bev.runtime.config import Config, ImageConfig
 from bev.threads import thread_map
+
+T = TypeVar("T")
 
 # Rays that trace a view's outline on the ground.
 _OUTLINE_COLUMNS = 129
@@ -97,6 +100,17 @@ class Placement:
 
     sights: Sequence[Sight]
     grid_from_ego: Mapping[str, Array]  # by camera; the identity for one that is not named
+    _parts: dict[tuple[str, ...], "Placement"] = field(default_factory=dict, init=False, repr=False)
+
+    def of_cameras(self, names: tuple[str, ...]) -> "Placement":
+        """Only these cameras' sights. The last choice keeps its tables, as a camera seldom fails for one frame."""
+        sights = [sight for sight in self.sights if sight.name in names]
+        if len(sights) == len(self.sights):
+            return self
+        part = self._parts.get(names) or Placement(sights, self.grid_from_ego)
+        self._parts.clear()
+        self._parts[names] = part
+        return part
 
     @cached_property
     def rays(self) -> tuple[Array, Array]:
@@ -170,13 +184,21 @@ def ego_motion(frame: Frame, config: Config) -> dict[str, Array]:
 
 def view_images(sights: Sequence[Sight], images: Mapping[str, ImageSource]) -> Array:
     """(views, height, width, 3) RGB uint8."""
+    return read_views(sights, images, lambda _: None)[0]
 
-    def form(name: str) -> dict[Sight, Array]:
+
+def read_views(
+    sights: Sequence[Sight], images: Mapping[str, ImageSource], inspect: Callable[[Array], T]
+) -> tuple[Array, dict[str, T]]:
+    """`view_images`, and by camera what `inspect` makes of its whole picture, which is decoded only once."""
+
+    def form(name: str) -> tuple[dict[Sight, Array], T]:
         own = [sight for sight in sights if sight.name == name]
         with concerning(f"camera '{name}'"):
             shrunk = {by: read_image(images[name], own[0].source.size, by) for by in {sight.shrink for sight in own}}
-        return {sight: sight.resample(shrunk[sight.shrink]) for sight in own}
+        return {sight: sight.resample(shrunk[sight.shrink]) for sight in own}, inspect(shrunk[max(shrunk)])
 
-    formed = thread_map(form, dict.fromkeys(sight.name for sight in sights))
-    by_sight = {sight: image for own in formed for sight, image in own.items()}
-    return np.stack([by_sight[sight] for sight in sights])
+    names = list(dict.fromkeys(sight.name for sight in sights))
+    views, findings = zip(*thread_map(form, names), strict=True)
+    by_sight = {sight: image for own in views for sight, image in own.items()}
+    return np.stack([by_sight[sight] for sight in sights]), dict(zip(names, findings, strict=True))
