@@ -90,7 +90,7 @@ class Draft:
             if is_inside(name) and not (self.root / name).exists() and fingerprint(self.folder / name) == expected
         ]
         _move(arrived, self.folder, self.root)
-        _remove_emptied(self.folder, arrived)
+        _remove_emptied(self.folder, filter(is_inside, new))
         vacant = [name for name in files_under(self._aside) if not os.path.lexists(self.folder / name)]
         _move(vacant, self._aside, self.folder)
         self._journal.unlink()

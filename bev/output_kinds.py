@@ -25,6 +25,7 @@ class Kind:
 
     name: str
     recognise: Recogniser = lambda _: ()  # given the folder or the named file, the files of an earlier result
+    lookalikes: Recogniser = lambda _: ()  # may be the user's own; they count if this run repeats a name of theirs
     needs_overwrite: bool = True  # before an earlier result of this kind is replaced
     companions: tuple[str, ...] = ()  # the suffixes of the files beside a named one
     is_signed: bool = False  # the named file carries the kind's name; see `bev.signatures`
@@ -89,12 +90,15 @@ def _fields(*patterns: str) -> Recogniser:
     return lambda folder: (each for pattern in patterns for path in folder.glob(pattern) for each in _field(path))
 
 
-def _maps(folder: Path) -> Iterator[Path]:
-    for path in folder.glob("*.npz"):
-        if {"classes.npy", "probs.npy", "grid.npy"} <= set(_archive(path, 0)):
-            yield path
-            if _is_our_jpeg(picture := path.with_suffix(".jpg")):
-                yield picture
+def _map_files(folder: Path) -> Iterator[Path]:
+    """`Result.save` writes these for a user's program too."""
+    return (path for path in folder.glob("*.npz") if {"classes.npy", "probs.npy", "grid.npy"} <= set(_archive(path, 0)))
+
+
+def _maps_with_pictures(folder: Path) -> Iterator[Path]:
+    for path in _map_files(folder):
+        if _is_our_jpeg(picture := path.with_suffix(".jpg")):
+            yield from (path, picture)
             if _has_keys(plan := path.with_suffix(".json"), "trajectory", "clear"):
                 yield plan
 
@@ -164,7 +168,7 @@ REPORT = _single("report", _file_if(lambda path: _holds(head(path, _TEXT_BYTES),
 TARGET = _single("target", _file_if(lambda path: _holds(head(path, 512), 'height="100%" fill="white"/><circle cx=')))
 
 # Folders
-MAPS = Kind("maps", _maps, has_manifest=True)
+MAPS = Kind("maps", _maps_with_pictures, _map_files, has_manifest=True)
 FLOWS = Kind("flows", _fields("*.flo", "*.png"), has_manifest=True)
 DISPARITIES = Kind("disparities", _fields("*.pfm"), has_manifest=True)
 TARGET_PICTURES = Kind("targets", has_manifest=True)

@@ -55,6 +55,7 @@ class Output:
 
     def file(self, path: Path, kind: Kind) -> Path:
         """Claim a file that the user named, with its kind's companions. Returns where to write it."""
+        path = _without_detours(path.parent) / path.name
         if path.name in ("", "..") or path.is_dir():
             raise InputError(f"{path} is a folder; give a file name")
         names = [path.name, *(path.with_suffix(suffix).name for suffix in kind.companions)]
@@ -82,6 +83,7 @@ class Output:
         """Stop unless `path` can be a new folder. With `has_draft`, a killed run's folder passes, to be undone."""
         self.inputs.refuse_writing(path)
         self.inputs.refuse_writing(Path(os.path.realpath(path)))
+        path = _without_detours(path)
         if not path.exists() or (has_draft and (path / DRAFT).exists()):
             return
         if not path.is_dir() or not all(_LEFT_BY_A_KILL.fullmatch(entry.name) for entry in path.iterdir()):
@@ -91,6 +93,7 @@ class Output:
         """Lock a folder, and leave its earlier result to the caller."""
         self.inputs.refuse_writing(path)
         self.inputs.refuse_writing(Path(os.path.realpath(path)))
+        path = _without_detours(path)
         if os.path.lexists(path) and not path.is_dir():
             raise InputError(f"{path} is a file; give a folder")
         names = list(names)
@@ -121,8 +124,7 @@ class Output:
         for other in self._claims:
             if real in (Path(os.path.realpath(other.shown)), *other.expected_near(real)):
                 raise InputError(f"{shown} is named for two outputs; give each its own name")
-        # Without the resolving, `new/../x` would make the folder `new`.
-        draft = Draft(Path(os.path.realpath(folder)) if ".." in folder.parts else folder, draft_name, shown)
+        draft = Draft(folder, draft_name, shown)
         self.on_close.callback(draft.close)
         self._claims.append(Claim(self, shown, kind, draft))
         return self._claims[-1]
@@ -182,8 +184,7 @@ class Claim:
         if self._kind.name in self._manifest:
             self._earlier = {name for name in self._manifest[self._kind.name] if self._is_listed(name)}
         else:
-            found = (path for path in self._kind.recognise(self._folder) if path.is_file())
-            self._earlier = {path.relative_to(self._folder).as_posix() for path in found}
+            self._earlier = self._recognised()
         self._take_clashing(self.expected)
         if continuing:
             return
@@ -226,6 +227,15 @@ class Claim:
         else:
             old = (name for name in sorted(self._earlier) if os.path.lexists(self._folder / name))
             self.draft.swap(old, self._written)
+
+    def _recognised(self) -> set[str]:
+        """The earlier result in a folder that has no manifest of it."""
+        sure, alike = (
+            {path.relative_to(self._folder).as_posix() for path in find(self._folder) if path.is_file()}
+            for find in (self._kind.recognise, self._kind.lookalikes)
+        )
+        repeated = alike.intersection(self.expected)
+        return alike if repeated and not sure else sure | repeated
 
     def _take_clashing(self, names: list[str]) -> None:
         """Another result of bev's gives way to `overwrite`. A file that bev did not write never does."""
@@ -276,6 +286,11 @@ def plain_name(name: str, what: str) -> str:
     if not is_inside(name) or Path(name).name != name:
         raise InputError(f"the {what} name '{name}' cannot be a file name; rename it, without slashes")
     return name
+
+
+def _without_detours(path: Path) -> Path:
+    """`new/../x` is `x`, though the system finds neither it nor its files until `new` is made."""
+    return Path(os.path.realpath(path)) if ".." in path.parts and not path.exists() else path
 
 
 def _read_manifest(folder: Path) -> dict[str, dict[str, str]]:

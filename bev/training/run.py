@@ -45,7 +45,6 @@ class Run:
     def __init__(
         self, folder: Path, overwrite: bool = False, resume: bool = False, output: Output | None = None
     ) -> None:
-        self.folder = folder
         if earlier := _OPEN.get(folder.resolve()):
             earlier.close()
         if output is None:
@@ -54,6 +53,7 @@ class Run:
         self.close = weakref.finalize(self, self._output.close)
         try:
             self._claim = self._output.claim_folder(folder, RUN, [_WEIGHTS, _BEST, _STATE, _SCORES])
+            self.folder = folder = self._claim.draft.folder
             self.resumes = resume and (folder / _STATE).is_file()
             self._keeps_config = self.resumes and self._output.inputs.holds(folder / _CONFIG)
             if not self._keeps_config:
