@@ -108,8 +108,8 @@ class FreeSpace:
         if not rows:
             return np.full(positions.shape, FAR, np.float32)
         spare = int(self._near / grid.cell)
-        high = np.minimum(low + (row + rows, column + columns) + spare, grid.shape)
-        low = (low + (row, column) - spare).clip(0)
+        high = np.minimum(low + spare + np.array([row + rows, column + columns]), grid.shape)
+        low = (low - spare + np.array([row, column])).clip(0)
         x, y = (np.array([low, high]) * grid.cell + (grid.x[0], grid.y[0])).T.tolist()
         window = Grid(tuple(x), tuple(y), cell=grid.cell)
         clearance = Clearance(cells[low[0] : high[0], low[1] : high[1]], window, self._footprint)
@@ -143,7 +143,7 @@ class FreeSpace:
         self._barriers[_COST] = _Barrier(cells, grid, _first((gaps < 0) & ~excused))
 
     def _stay_in_sight(self, space: SeenSpace) -> Array:
-        """Block unseen ground, and the ring unless a path leads out of it. Gives the (paths, 1) samples where it has."""
+        """Block unseen ground, and the ring unless a path leads out of it. Gives those exits, (paths, 1)."""
         blocked = self._gaps_to(space.unseen, space.grid) < 0
         bumper = space.grid.cells(_bumper_points(self._paths, self._footprint))
         ring_exits = _first(np.append(space.seen, False)[bumper].all(axis=0))[:, None]
