@@ -58,7 +58,7 @@ def restore(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
 def _implied(network: nn.Module) -> dict[str, Tensor]:
     """What a file means by leaving a tensor out."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, module in network.named_modules():
         if isinstance(module, Normalise):  # format version 1 used ImageNet's with every backbone
             tensors |= Normalise().state_dict(prefix=f"{name}.")

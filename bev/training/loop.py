@@ -68,7 +68,7 @@ def fit(
     if config.compile:
         task.network.compile()
     on_gpu = device.type == "cuda"
-    with torch.random.fork_rng([device] if on_gpu else []), quiet("lightning.fabric"):
+    with torch.random.fork_rng([device] if on_gpu else []):
         trainer = _Trainer(task, recipe, _Saving(run, metadata), device, state)
         loader = batches(source, share, recipe.seed, trainer.budget.step, config.workers, on_gpu)
         with closing(Reporter(task, trainer.budget, run.folder / "tensorboard")) as reporter:
@@ -98,8 +98,10 @@ class _Trainer:
         self._in_bfloat16 = has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
         if state:
             restore(task.network, state["network"])
-        self._fabric = launch_fabric(device)
-        self._losses_of = self._fabric.setup_module(task.train())
+        # On a GPU it advises TF32 products, which are too coarse for the geometry in the losses.
+        with quiet("lightning.fabric"), quiet("lightning.pytorch"):
+            self._fabric = launch_fabric(device)
+            self._losses_of = self._fabric.setup_module(task.train())
         # After the move: an optimiser puts the state that it loads where the parameters are at that moment.
         self._optimiser = Optimiser(task, config, self._in_bfloat16)
         self.budget = Budget(config)

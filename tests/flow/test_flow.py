@@ -110,7 +110,7 @@ def test_the_commands_take_pairs_folders_and_videos(cli, tmp_path, shifted):
     )
     assert list(json.loads(cli("flow", "eval", tmp_path / "clip.mp4", "--json")[1])["pairs"]) == ["0", "1"]
     assert (tmp_path / "one.preview.jpg").exists()
-    assert "not as an input" in cli("flow", "predict", *pair, "--out", pair[1])[1]
+    assert "is an input" in cli("flow", "predict", *pair, "--out", pair[1])[1]
     write_picture(pair[1], shifted[1][:100])
     assert "2.png is 203 x 100" in cli("flow", "predict", *pair, "--out", tmp_path / "bad.flo")[1]
 

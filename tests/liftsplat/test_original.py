@@ -93,6 +93,7 @@ def test_it_loads_wherever_weights_are_taken(shared, original_checkpoint, cli, t
     data = shared / "data/nuscenes_fullres"
     assert list(json.loads(cli("eval", original_checkpoint, "--data", data, "--json")[1])["iou"]["lss"]) == ["vehicle"]
     options = ["train.steps=1", "train.batch_size=1", "data.val_split=none", "train.learning_rate=1e-9"]
+    options += ["image.size=96,64", "grid.x=-8,8", "grid.y=-8,8"]
     assert cli("train", "lss", "--data", data, "--out", tmp_path, "--weights", original_checkpoint, *options)[0] == 0
     tuned, start = (
         open_network(path)[0].decoder.stem[0].weight for path in (tmp_path / "model.safetensors", original_checkpoint)

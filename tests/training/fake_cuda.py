@@ -140,7 +140,7 @@ def fake_cuda():
         "is_current_stream_capturing": False,
         "get_device_capability": (8, 0),
         "get_device_name": "fake",
-        "get_rng_state": None,
+        "get_rng_state": torch.zeros(16, dtype=torch.uint8),
         **dict.fromkeys(["_lazy_init", "set_device", "set_rng_state", "manual_seed", "manual_seed_all"]),
     }
     with ExitStack() as stack:
