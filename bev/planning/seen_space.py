@@ -54,12 +54,12 @@ class SeenSpace:
         first_row = int(np.argmax(x > footprint.front))
         if has_ring:
             # A narrow view takes a little way past the ring to grow as wide as the vehicle.
-            beyond = seen[first_row + ring_rows :][: math.ceil(footprint.width / grid.cell) + 1]
-            narrow_rows = int(beyond[:, lane].all(axis=1).argmax())
-            if beyond[:narrow_rows, centre_line].all():
-                ring_rows += narrow_rows
-                blind[first_row : first_row + ring_rows, lane] = True
-                blind &= ~seen
+            rows = slice(first_row + ring_rows, first_row + ring_rows + math.ceil(footprint.width / grid.cell) + 1)
+            narrow_rows = int(seen[rows, lane].all(axis=1).argmax())
+            rows = slice(rows.start, rows.start + narrow_rows)
+            blind[rows] |= lane & _outside_the_view(seen[rows], centre_line)
+            blind[first_row : rows.start] |= lane & _outside_the_view(seen[first_row : rows.start], centre_line)
+            ring_rows += narrow_rows
 
         unseen = _with_rim(~(seen | blind))
         farthest = x[(seen & ~unseen).any(axis=1)].max(initial=0)
@@ -71,6 +71,13 @@ def _ring_rows(seen: Array, blind: Array, ahead: Array, centre_line: Array) -> i
     line = np.ix_(ahead, centre_line)
     count = int(blind[line].any(axis=1).argmin())
     return count if seen[line][count].all() else None
+
+
+def _outside_the_view(seen: Array, centre_line: Array) -> Array:
+    """The cells beside the centre line that have no seen cell further out in their row, as a shadow would."""
+    to_the_right = np.logical_or.accumulate(seen, axis=1)
+    to_the_left = np.logical_or.accumulate(seen[:, ::-1], axis=1)[:, ::-1]
+    return ~(to_the_right & to_the_left) & ~centre_line
 
 
 def _with_rim(cells: Array) -> Array:
@@ -88,8 +95,9 @@ def _grid_holding(grid: Grid, body: Footprint) -> tuple[Grid, Array]:
 
 
 def _slivers(seen: Array, blind: Array, x: Array, y: Array, cell: float, footprint: Footprint) -> Array:
-    """Narrow unseen strips that start at the ring, as far as they are close to the vehicle."""
-    side = int(_SLIVER_WIDTH * footprint.width / cell) + 1
+    """Narrow unseen strips that run outward from the ring, as far as they are close to the vehicle."""
+    widest = _SLIVER_WIDTH * footprint.width
+    side = int(widest / cell) + 1
     near = np.ix_(*(np.abs(axis) < _SLIVER_RANGE * footprint.length for axis in (x, y)))
     gaps = (~(seen[near] | blind[near])).view(np.uint8)
     kernel = np.ones((side, side), np.uint8)
@@ -97,5 +105,11 @@ def _slivers(seen: Array, blind: Array, x: Array, y: Array, cell: float, footpri
     labels = cv2.connectedComponents(gaps & ~wide)[1]
     by_the_ring = cv2.dilate(blind[near].view(np.uint8), np.ones((3, 3), np.uint8)) > 0
     slivers = np.zeros_like(seen)
-    slivers[near] = np.isin(labels, labels[by_the_ring & (labels > 0)])
+    centres = x[near[0]] + 1j * y[near[1]]
+    for label in np.unique(labels[by_the_ring & (labels > 0)]):
+        strip = labels == label
+        outward = centres[strip] * np.exp(-1j * np.angle(centres[strip].sum()))
+        # A strip that lies across the way may be the shadow of something in the ring.
+        if np.ptp(outward.imag) + cell <= max(widest, np.ptp(outward.real) + cell):
+            slivers[near] |= strip
     return slivers

@@ -84,6 +84,16 @@ def test_a_small_unseen_patch_is_not_driven_over():
     assert bumper_at_rest(Planner().plan(layers, 3).trajectory) < 10
 
 
+@pytest.mark.parametrize("aside", [0, 0.75])
+def test_the_shadow_of_something_in_the_ring_is_no_sliver(aside):
+    grid = Grid((-5, 30), (-10, 10), cell=0.25)
+    x, y = np.moveaxis(grid.centres(), -1, 0)
+    layers = viewed([FRONT], drivable=np.abs(y) < 1.6, grid=grid)
+    assert Planner().plan(layers, 0).clear
+    shadow = (x < 6.2) & (np.abs(y - aside) < 0.5)
+    assert Planner().plan(replace(layers, seen=layers.seen & ~shadow), 0).blocked_by.what == "unseen"
+
+
 def test_in_the_ring_obstacles_block_and_the_surface_decides_nothing():
     dashcam = viewed([FRONT])
     assert Planner().plan(replace(dashcam, drivable=dashcam.seen), 0).trajectory.poses[-1, 0] > 20
