@@ -60,7 +60,8 @@ class Inputs:
             if self._reader_of(link):
                 raise _is_input(path, link)
         for path, link in _links_to(foreign, self._trees, recursive=True):
-            raise _is_input(path, link)
+            alias = "" if path == link else f" (as {link})"
+            raise InputError(f"{path} is in an input folder{alias}; choose another name for the output, or move it")
 
     def _reader_of(self, path: Path) -> Path | None:
         if path.name in ("", ".."):

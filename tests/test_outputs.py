@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shlex
 import shutil
 import signal
 import subprocess
@@ -157,7 +156,8 @@ def inputs(originals, tmp_path, monkeypatch):
 def run(cli, monkeypatch):
     built = typer.main.get_command(app)  # once, since these tests run a thousand commands
     monkeypatch.setattr(typer.main, "get_command", lambda _: built)
-    return lambda line: cli(*shlex.split(line))
+    # `sim` may take the tests' noise for photographs.
+    return lambda line: cli(*line.split(), *(["--allow-photographs"] if line.startswith(("predict", "exper")) else []))
 
 
 def aims(words, suffix, links, roomy):

@@ -3,7 +3,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import AsJson, Data, Overwrite, TrustRig, open_input, print_json, print_scores, weights_file
+from bev.cli.shared import (
+    AllowPhotographs,
+    AsJson,
+    Data,
+    Overwrite,
+    TrustRig,
+    open_input,
+    print_json,
+    print_scores,
+    weights_file,
+)
 
 
 def command(
@@ -16,6 +26,7 @@ def command(
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     trust_rig: TrustRig = False,
+    allow_photographs: AllowPhotographs = False,
 ) -> None:
     """Score a model, or another tool's predictions, under every protocol."""
     from bev.errors import InputError, notice
@@ -36,7 +47,7 @@ def command(
             notice(f"No --split given: scoring '{split}'.")
         dataset.select(split, images=False)
         page = output.file(report, REPORT) if report else None
-        model = SavedPredictions(Path(weights)) if is_saved else load(weights, trust_rig=trust_rig)
+        model = SavedPredictions(Path(weights)) if is_saved else load(weights, None, trust_rig, allow_photographs)
         done = evaluation(model, dataset, split)
         if rank() == 0:
             (print_json if as_json else print_scores)(done.report)

@@ -4,7 +4,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import AsJson, Overwrite, Weights, open_input, print_json, print_table, weights_file
+from bev.cli.shared import (
+    AllowPhotographs,
+    AsJson,
+    Overwrite,
+    Weights,
+    open_input,
+    print_json,
+    print_table,
+    weights_file,
+)
 
 
 def command(
@@ -16,6 +25,7 @@ def command(
     protocol: str = "exact",
     as_json: AsJson = False,
     overwrite: Overwrite = False,
+    allow_photographs: AllowPhotographs = False,
 ) -> None:
     """IoU with each camera dropped, under extrinsic noise, with unseen cameras added, or on other datasets."""
     from bev.datasets.labels import find_protocol
@@ -37,7 +47,8 @@ def command(
         from bev.viz.plots import draw_bars
 
         # Noise is meant to look like a mistyped rig.
-        scores = run_experiment(name, load(weights, trust_rig=name == "noise"), datasets, split)
+        model = load(weights, trust_rig=name == "noise", allow_photographs=allow_photographs)
+        scores = run_experiment(name, model, datasets, split)
         chosen = {case: by_protocol[protocol] for case, by_protocol in scores.items()}
         write_picture(draft / f"{name}.png", draw_bars(chosen, f"IoU ({protocol})"))
         write_bytes(draft / f"{name}.json", json.dumps({"iou": scores}, indent=1).encode())

@@ -1,9 +1,21 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from bev.cli.shared import Input, Overwrite, RigFile, Split, TrustRig, Weights, load_rig, open_input, weights_file
+from bev.cli.shared import (
+    AllowPhotographs,
+    Input,
+    Overwrite,
+    RigFile,
+    Split,
+    TrustRig,
+    Weights,
+    load_rig,
+    open_input,
+    weights_file,
+)
 
 
 def command(
@@ -17,6 +29,7 @@ def command(
     fps: Annotated[float, Option(min=0.1, max=1000, help="The video's frame rate.")] = 10.0,
     overwrite: Overwrite = False,
     trust_rig: TrustRig = False,
+    allow_photographs: AllowPhotographs = False,
 ) -> None:
     """Predict a map for every frame."""
     from bev.datasets.opening import holds_calibration
@@ -28,7 +41,8 @@ def command(
     from bev.runtime.model import load
 
     cameras = load_rig(rig)
-    exported = load(weights, trust_rig=trust_rig) if weights.lower().endswith(".onnx") else None
+    load_model = partial(load, weights, trust_rig=trust_rig, allow_photographs=allow_photographs)
+    exported = load_model() if weights.lower().endswith(".onnx") else None
     if exported and not cameras and source.is_dir() and not holds_calibration(source):
         notice(f"No --rig given: using the one that {weights} was exported for.")
         cameras = exported.rig
@@ -40,5 +54,5 @@ def command(
         indices = dataset.select(split)
         draft = output.folder(out, MAPS, file_names(dataset, indices, pictures))
         film = output.file(video, MAPS_VIDEO) if video else None
-        predict(exported or load(weights, trust_rig=trust_rig), dataset, indices, draft, pictures, film, fps)
+        predict(exported or load_model(), dataset, indices, draft, pictures, film, fps)
     print(f"Wrote {len(indices)} frames to {out}")

@@ -31,6 +31,9 @@ Split = Annotated[str, Option(help="A split's name, or `all`.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result, or a file named as output.")]
 TrustRig = Annotated[bool, Option("--trust-rig", help="Accept a rig that looks mistyped.")]
+AllowPhotographs = Annotated[
+    bool, Option("--allow-photographs", help="Run weights that know only the simulator on photographs.")
+]
 Overrides = Annotated[list[str] | None, Argument(help="key=value, as in train.batch_size=8.")]
 Minutes = Annotated[float | None, Option(help="Train for this long; the schedule is fitted to it.")]
 RunFolder = Annotated[Path, Option(help="The folder of the run.")]

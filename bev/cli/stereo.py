@@ -215,7 +215,7 @@ def map_(
     from bev.output_kinds import MAPS
     from bev.outputs import Output
     from bev.pipelines.stereo_frames import calibrated_frames
-    from bev.pipelines.stereo_map import draw_stereo_plan, find_surroundings, plan_on, stereo_map
+    from bev.pipelines.stereo_map import StereoMapper, draw_stereo_plan, find_surroundings, plan_on
     from bev.stereo import StereoModel
     from bev.viz.output import write_picture
 
@@ -224,17 +224,19 @@ def map_(
     with Output(*calibration, Path(vehicle), weights_file(weights), overwrite=overwrite) as output:
         names, pairs = _open_pairs(output, left, right)
         draft = output.folder(out, MAPS, [name + suffix for name in names for suffix in (".npz", ".json", ".jpg")])
-        model = StereoModel.load(weights)
+        mapper = StereoMapper(StereoModel.load(weights), surroundings)
         frames = calibrated_frames(pairs, (lambda size: load(size).mounted(parse_mount(mount))) if mount else load)
         for name, first, second, pair in frames:
-            found = model.predict(first, second, pair, max_disparity, upscale)
-            result = stereo_map(found, surroundings)
+            assert pair is not None
+            found, result = mapper.map(first, second, pair, max_disparity, upscale)
             plan = plan_on(result, found, surroundings, speed, goal)
             result.save(draft / f"{name}.npz")
             write_bytes(draft / f"{name}.json", json.dumps(plan.trajectory.to_document()).encode())
             write_picture(draft / f"{name}.jpg", draw_stereo_plan(found, result, plan))
             x, y, _ = plan.trajectory.poses[-1]
-            print(f"{name}: {'clear' if plan.clear else 'NOT CLEAR, braking'} to ({x:.2f}, {y:.2f}) m")
+            line = f"{name}: {'clear' if plan.clear else 'NOT CLEAR, braking'} to ({x:.2f}, {y:.2f}) m"
+            blockage = plan.blocked_by or plan.goal_blocked_by
+            print(f"{line}. In the way: {blockage}" if blockage else line)
 
 
 @app.command("eval")

@@ -44,7 +44,7 @@ def predict(
         def write(frame: Frame, result: Result, images: dict[str, Array]) -> None:
             result.save(out / f"{frame.name}.npz")
             if images:
-                picture = side_by_side([camera_sheet(images, frame.rig), draw_map(dict(result), result.grid)])
+                picture = side_by_side([camera_sheet(images, frame.rig), draw_map(result)])
                 if pictures:
                     write_picture(out / f"{frame.name}.jpg", picture)
                 if append:
