@@ -65,3 +65,5 @@ def command(
     mean = "" if done.mean_error is None else f", {done.mean_error:.1e} on average"
     time = "" if done.milliseconds is None else f"; the network takes {done.milliseconds:.0f} ms here"
     print(f"Wrote {out}: {done.megabytes:.1f} MB; error against PyTorch {done.largest_error:.1e} at most{mean}{time}")
+    if done.overlap:
+        print("IoU with the float model:", ", ".join(f"{name} {iou:.3f}" for name, iou in done.overlap.items()))

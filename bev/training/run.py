@@ -50,7 +50,7 @@ class Run:
         if output is None:
             _OPEN[folder.resolve()] = self
         self._output = output or Output(overwrite=overwrite)
-        self.close = weakref.finalize(self, self._output.close)
+        weakref.finalize(self, self._output.close)
         try:
             self._claim = self._output.claim_folder(folder, RUN, [_WEIGHTS, _BEST, _STATE, _SCORES])
             self.folder = folder = self._claim.draft.folder
@@ -65,6 +65,10 @@ class Run:
             raise
         if rank() == 0:
             self._output.on_close.callback(_discard_new_logs, self._claim, set(folder.glob(TENSORBOARD_LOGS)))
+
+    def close(self) -> None:
+        """Discard what was not saved, and unlock the folder."""
+        self._output.close()
 
     @property
     def weights(self) -> Path:
