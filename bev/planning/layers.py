@@ -10,10 +10,11 @@ from bev.arrays import Array
 from bev.classes import Role
 from bev.errors import InputError
 from bev.geometry.grid import Grid
-from bev.runtime.result import Result
+from bev.runtime.result import Layer, Result
 
 LETHAL_COST = 1.0
 _SATURATING = 0.99
+_GRID_NOT_GIVEN = Grid()
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,14 @@ class Layers:
 
     `obstacles`, `drivable` and `lane` are probabilities or booleans. `cost` has any scale; see `cost_walls`.
     `seen` and `blind` are those of a `Result`. Without `seen`, everything counts as seen, beyond the grid too.
+    Layers that were taken from a result bring its grid and seen space, unless others are given.
     """
 
     obstacles: Array | None = None
     drivable: Array | None = None
     lane: Array | None = None
     cost: Array | None = None
-    grid: Grid = field(default_factory=Grid)
+    grid: Grid = _GRID_NOT_GIVEN
     seen: Array | None = None
     blind: Array | None = None
     named_obstacles: Mapping[str, Array] = field(default_factory=dict)  # the parts of `obstacles`, to say what blocks
@@ -36,6 +38,13 @@ class Layers:
     def __post_init__(self) -> None:
         if self.obstacles is None and self.drivable is None and self.cost is None:
             raise InputError("nothing to plan on: the map has no obstacle, surface or cost layer")
+        given = {"obstacles": self.obstacles, "drivable": self.drivable, "lane": self.lane}
+        if carried := {name: layer for name, layer in given.items() if isinstance(layer, Layer)}:
+            source = Result.of_layers(carried, None if self.grid is _GRID_NOT_GIVEN else self.grid)
+            object.__setattr__(self, "grid", source.grid)
+            if self.seen is None:
+                object.__setattr__(self, "seen", source.seen)
+                object.__setattr__(self, "blind", source.blind)
         for name in ("obstacles", "drivable", "lane", "cost", "seen", "blind"):
             if (layer := getattr(self, name)) is not None:
                 layer = _checked(name, layer, self.grid, is_probability=name != "cost")

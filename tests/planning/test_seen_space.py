@@ -141,6 +141,14 @@ def test_a_small_robot_with_one_camera_at_its_nose(grid, heading, drives):
     assert plan.clear == drives and (plan.trajectory.poses[-1, 0] > 2) == drives
 
 
+def test_layers_taken_from_a_result_bring_its_grid_and_seen_space():
+    grid = Grid((-25, 25), (-25, 25), cell=0.25)
+    sides = viewed(OTHERS, grid=grid)
+    result = Result(("car",), np.zeros((1, *grid.shape), np.float32), grid, seen=sides.seen, blind=sides.blind)
+    for scene in (result["car"], Layers(result["car"] > 0.3), Layers(result["car"], None, None, None, grid)):
+        assert Layers.of(scene).grid == grid and Planner().plan(scene, 5).blocked_by.what == "unseen"
+
+
 def test_a_file_and_a_dictionary_plan_as_the_result_does(tmp_path):
     grid = Grid((-5, 30), (-10, 10), cell=0.25)
     layers = viewed([FRONT], grid=grid, far=20)
