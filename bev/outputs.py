@@ -131,7 +131,9 @@ class Output:
 
     def _in_final_names(self, message: str) -> str:
         for claim in self._claims:
-            message = message.replace(str(claim.draft.root), str(claim.draft.folder))
+            # A stand-in for any file's name, so that `.` is dropped as `Path` drops it.
+            hidden, final = (str(each / "_")[:-1] for each in (claim.draft.root, claim.draft.folder))
+            message = message.replace(hidden, final).replace(str(claim.draft.root), str(claim.shown))
         return message
 
 

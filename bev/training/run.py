@@ -94,7 +94,7 @@ class Run:
         if changes := changed_keys(self._parsed(state["config"], type(config)), config):
             raise InputError(
                 f"{self.folder} was started with another config or other data: {'; '.join(changes)}. "
-                f"Repeat its command, or start a new run with --weights {self.weights}"
+                f"Repeat its command, or start a new run in another folder with --weights {self.weights}"
             )
         notice(f"Resuming {self.folder} after step {state['step']}.")
         return state
