@@ -23,9 +23,9 @@ _NOISE_RATIO = 2.0  # contrast over the step between neighbours: about 1.1 for n
 
 _REPEAT_TOLERANCE = 0.2  # of the contrast: what compressing a picture again may change
 _LEAST_CHANGE = 1.2  # more than compression or a sensor's noise makes over half of a picture
+_CHANGE_PER_LEVEL = 2.0  # more, for each level by which the repeat is inexact
 _EXACT_REPEATS = 3
 _LEAST_TRAVEL = 0.5  # metres
-_TRAVEL_PER_LEVEL = 0.25  # metres more, for each level by which the repeat is inexact
 _LEAST_TURN = math.radians(3)
 
 
@@ -117,10 +117,14 @@ class CameraWatch:
         faults |= {name: "frozen" for name in showing if self._is_frozen(name, showing, world_from_ego)}
         self._previous = showing
         for name, fault in faults.items():
-            if (name, fault) not in self._reported:
-                self._reported.add((name, fault))
-                notice(f"Camera '{name}' is {fault}. While it is, the space that only it covers is unseen.")
+            self.report(name, fault)
         return tuple(name for name in showing if name not in faults)
+
+    def report(self, name: str, fault: str) -> None:
+        """Give notice of a camera's fault, the first time only."""
+        if (name, fault) not in self._reported:
+            self._reported.add((name, fault))
+            notice(f"Camera '{name}' is {fault}. While it is, the space that only it covers is unseen.")
 
     def _is_frozen(self, name: str, showing: Mapping[str, Thumbnail], world_from_ego: Array | None) -> bool:
         first = self._first.get(name)
@@ -137,13 +141,13 @@ class CameraWatch:
             later_frames=first.later_frames + _enough_changed(others, self._previous, 0),
         )
         # A distant view changes little at a walking pace, so an inexact repeat needs stronger signs.
-        if _has_moved(first.world_from_ego, world_from_ego, _LEAST_TRAVEL + _TRAVEL_PER_LEVEL * own_change):
+        if _has_moved(first.world_from_ego, world_from_ego, 1 + own_change):
             return True
         if own_change == 0 and first.later_frames >= _EXACT_REPEATS:
             return _enough_changed(others, first.pictures, 0)  # their sensors' noise is sign enough
         if self._edits and len(others) == 1 and first.later_frames < 2:
             return False
-        return _enough_changed(others, first.pictures, _LEAST_CHANGE + own_change)
+        return _enough_changed(others, first.pictures, _LEAST_CHANGE + _CHANGE_PER_LEVEL * own_change)
 
 
 def _enough_changed(pictures: Mapping[str, Thumbnail], earlier: Mapping[str, Thumbnail], levels: float) -> bool:
@@ -152,8 +156,9 @@ def _enough_changed(pictures: Mapping[str, Thumbnail], earlier: Mapping[str, Thu
     return changed >= (1 if len(pictures) == 1 else max(len(pictures) / 2, 2))
 
 
-def _has_moved(before: Array | None, after: Array | None, metres: float) -> bool:
+def _has_moved(before: Array | None, after: Array | None, factor: float) -> bool:
     if before is None or after is None:
         return False
-    cosine = (np.sum(before[:3, :3] * after[:3, :3]) - 1) / 2
-    return bool(np.linalg.norm(after[:3, 3] - before[:3, 3]) >= metres or cosine < math.cos(_LEAST_TURN))
+    travel = np.linalg.norm(after[:3, 3] - before[:3, 3])
+    turn = np.arccos(np.clip((np.sum(before[:3, :3] * after[:3, :3]) - 1) / 2, -1, 1))
+    return bool(travel >= factor * _LEAST_TRAVEL or turn >= factor * _LEAST_TURN)

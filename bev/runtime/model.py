@@ -21,7 +21,7 @@ from bev.runtime.health import CameraWatch, Thumbnail
 from bev.runtime.photographs import are_photographs
 from bev.runtime.result import Result
 from bev.runtime.sights import Placement, ego_motion, read_views, sights_of
-
+from bev.runtime.swaps import miniature, swapped_cameras
 
 _PHOTOGRAPHS = (
     "these images look like photographs, and the `sim` weights know only the simulator, so their map would be "
@@ -83,7 +83,7 @@ class Model:
 
         `motion` gives, for a camera that fired at another instant, the 4 x 4 pose of the vehicle then, in the
         map's frame. `ego_state` is speed, acceleration and yaw rate; with it, the result ranks the templates.
-        A camera that is missing, black, blinded or frozen takes no part, and what only it covers is not `seen`.
+        A camera that is missing, black, blinded, frozen or swapped takes no part: what only it covers is not `seen`.
         """
         return self._predict(images, self.rig if rig is None else rig, motion, ego_state, None)
 
@@ -109,8 +109,8 @@ class Model:
             return self._all_unseen()
 
         placement = self.place(rig, present, motion)
-        views, thumbnails = read_views(placement.sights, images, Thumbnail.of)
-        cameras = self._watch.working(thumbnails, rig, world_from_ego)
+        views, summaries = read_views(placement.sights, images, lambda image: (Thumbnail.of(image), miniature(image)))
+        cameras = self._working(summaries, rig, world_from_ego)
         if not cameras:
             return self._all_unseen()
         if len(cameras) < len(present):
@@ -122,6 +122,16 @@ class Model:
         probs, cost, template_scores = self.engine(views, placement, state)
         seen, blind = (mask.copy() for mask in placement.coverage)
         return Result(self.classes, probs, self.grid, cost, template_scores, self.table, seen, blind, cameras)
+
+    def _working(
+        self, summaries: Mapping[str, tuple[Thumbnail, Array]], rig: Rig, world_from_ego: Array | None
+    ) -> tuple[str, ...]:
+        thumbnails = {name: thumbnail for name, (thumbnail, _) in summaries.items()}
+        cameras = self._watch.working(thumbnails, rig, world_from_ego)
+        swapped = swapped_cameras({name: summaries[name][1] for name in cameras}, rig)
+        for name, other in zip(swapped, reversed(swapped), strict=True):
+            self._watch.report(name, f"swapped with '{other}', to judge by its neighbours' pictures")
+        return tuple(name for name in cameras if name not in swapped)
 
     def _all_unseen(self) -> Result:
         probs = np.zeros((len(self.classes), *self.grid.shape), np.float32)

@@ -1,39 +1,21 @@
-"""A predicted map, and its file."""
+"""A predicted map."""
 
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from tokenize import TokenError
-from typing import Any, get_args
-from zipfile import BadZipFile
+from typing import Any
 
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import ClassDefinition, ClassTable, Role, class_table, names_of, standard_class
+from bev.classes import ClassTable, class_table, names_of, standard_class
 from bev.errors import InputError, concerning, unknown
 from bev.files import write_arrays
 from bev.geometry.grid import Grid
+from bev.runtime.map_file import COST, UNKNOWN, checked_grid, checked_layer, checked_mask, read_fields, table_arrays
 
-DAMAGED_ARCHIVE = (
-    KeyError,
-    ValueError,
-    TypeError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    BadZipFile,
-    zlib.error,
-)
-
-# A stereo map's last layer is no class, but the rest of the probability. It has no role, and `seen` says the same.
-UNKNOWN = "unknown"
 STEREO_LAYERS = ("obstacle", "drivable", UNKNOWN)
-_NO_ROLE = "none"
-_NOT_CLASSES = ("cost", "seen", "blind", "grid")  # among the keys of a mapping of layers
+_NOT_CLASSES = (COST, "seen", "blind", "grid")  # among the keys of a mapping of layers
 
 
 @dataclass(frozen=True)
@@ -56,10 +38,11 @@ class Result:
 
     def __post_init__(self) -> None:
         if not self.table:
-            named = [name for name in self.classes if name != UNKNOWN or set(self.classes) != set(STEREO_LAYERS)]
-            object.__setattr__(self, "table", class_table(named))
-        seen = _mask("seen", self.seen, self.grid)
-        blind = _mask("blind", self.blind, self.grid)
+            object.__setattr__(self, "table", class_table(_with_roles(self.classes)))
+        if self.cost is None and COST in self.classes and COST not in names_of(self.table):
+            object.__setattr__(self, "cost", self.probs[self.classes.index(COST)])
+        seen = checked_mask("seen", self.seen, self.grid)
+        blind = checked_mask("blind", self.blind, self.grid)
         if seen is None and UNKNOWN in self.classes and UNKNOWN not in names_of(self.table):
             known = np.delete(self.probs, self.classes.index(UNKNOWN), axis=0)
             seen = known.max(axis=0, initial=0) >= 0.5
@@ -101,30 +84,26 @@ class Result:
         grid = fields.pop("grid", grid)
         if grid is None and len(grids) > 1:
             raise InputError("the layers come from maps on different grids")
-        grid = next(iter(grids), Grid()) if grid is None else _grid(grid)
+        grid = next(iter(grids), Grid()) if grid is None else checked_grid(grid)
         probs = np.empty((len(classes), *grid.shape), np.float32)
         for index, name in enumerate(classes):
-            probs[index] = _layer(name, layers[name], grid)
+            probs[index] = checked_layer(name, layers[name], grid)
 
         fields = _shared_fields([source for source in sources if source.grid.shape == grid.shape]) | fields
         if fields.get("cost") is not None:
-            fields["cost"] = _layer("cost", fields["cost"], grid)
+            fields["cost"] = checked_layer("cost", fields["cost"], grid)
         roleless = {name for source in sources for name in source.classes} - set(defined)
         table = tuple(defined.get(name) or standard_class(name) for name in classes if name not in roleless)
         return cls(classes, probs, grid, table=table if sources else (), **fields)
 
     def save(self, path: str | Path) -> None:
         """Write FRAME.npz, in plain arrays that need no pickle."""
-        defined = {entry.name: entry for entry in self.table}
-        entries = [defined.get(name) for name in self.classes]
         arrays = {
             "classes": np.array(self.classes, str),
             "probs": self.probs,
             "grid": [*self.grid.x, *self.grid.y, self.grid.cell],
             "cost": self.cost,
-            "roles": np.array([entry.role if entry else _NO_ROLE for entry in entries], str),
-            "categories": np.array([",".join(entry.categories) if entry else "" for entry in entries], str),
-            "map_layers": np.array([",".join(entry.layers) if entry else "" for entry in entries], str),
+            **table_arrays(self.classes, self.table),
             "seen": self.seen,
             "blind": self.blind,
             "cameras": np.array(self.cameras, str),
@@ -135,27 +114,7 @@ class Result:
     def load(cls, path: str | Path) -> "Result":
         """Read FRAME.npz. Only `classes` and `probs` are required."""
         with concerning(path):
-            stored = _read_arrays(path)
-            classes = _texts(stored["classes"])
-            if len(set(classes)) < len(classes):
-                raise InputError("`classes` names a layer twice")
-            grid = _grid(stored["grid"]) if np.size(stored.get("grid", ())) else Grid()
-            probs = stored["probs"]
-            if probs.shape != (len(classes), *grid.shape):
-                raise InputError(
-                    f"`probs` is {probs.shape}, but the classes and the grid make {(len(classes), *grid.shape)}; "
-                    "for another grid, store `grid` as [x low, x high, y low, y high, cell]"
-                )
-            return cls(
-                classes,
-                probs,
-                grid,
-                cost=_layer("cost", stored["cost"], grid) if "cost" in stored else None,
-                table=_stored_table(classes, stored),
-                seen=stored.get("seen"),
-                blind=stored.get("blind"),
-                cameras=_texts(stored.get("cameras", ())),
-            )
+            return cls(**read_fields(path))
 
 
 class Layer(np.ndarray):
@@ -180,6 +139,11 @@ class Layer(np.ndarray):
         return Layer.of, (np.asarray(self), self.result)
 
 
+def _with_roles(classes: tuple[str, ...]) -> list[str]:
+    is_stereo = set(classes) == set(STEREO_LAYERS)
+    return [name for name in classes if name != COST and not (is_stereo and name == UNKNOWN)]
+
+
 def _shared_fields(sources: list[Result]) -> dict[str, Any]:
     """What the layers of these results have in common: a cell is seen only if each of them saw it."""
     fields: dict[str, Any] = {
@@ -192,73 +156,3 @@ def _shared_fields(sources: list[Result]) -> dict[str, Any]:
         fields["blind"] = np.all([seen if blind is None else seen | blind for seen, blind in masks], axis=0)
         fields["blind"] &= ~fields["seen"]
     return fields
-
-
-def _read_arrays(path: str | Path) -> dict[str, Array]:
-    fields = ("grid", "cost", "roles", "categories", "map_layers", "seen", "blind", "cameras")
-    try:
-        with np.load(path) as archive:
-            stored = {name.lower(): archive[name] for name in archive if name.lower() in fields}
-            return stored | {"classes": archive["classes"], "probs": archive["probs"].astype(np.float32)}
-    except FileNotFoundError:
-        raise InputError("no such file") from None
-    except DAMAGED_ARCHIVE:
-        raise InputError(
-            "not a map file: expected a whole .npz with `classes` and `probs`, in arrays of numbers or text"
-        ) from None
-
-
-def _texts(stored: Any) -> tuple[str, ...]:
-    entries = np.ravel(stored).tolist()
-    return tuple(each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in entries)
-
-
-def _stored_table(classes: tuple[str, ...], stored: Mapping[str, Array]) -> ClassTable:
-    keys = ("roles", "categories", "map_layers")
-    if not any(key in stored for key in keys):
-        return ()
-    columns = [_texts(stored.get(key, [""] * len(classes))) for key in keys]
-    for key, column in zip(keys, columns, strict=True):
-        if len(column) != len(classes):
-            raise InputError(f"`{key}` has {len(column)} entries; give one for each of the {len(classes)} classes")
-    definitions = {}
-    for name, typed_role, categories, layers in zip(classes, *columns, strict=True):
-        role: Any = typed_role.strip().lower()
-        if (name, role) == (UNKNOWN, _NO_ROLE):
-            continue
-        if role and role not in get_args(Role):
-            raise InputError(f"`roles` of '{name}': {unknown('role', role, get_args(Role))}")
-        definitions[name] = ClassDefinition(role or None, _listed(categories), _listed(layers))
-    return class_table(definitions, definitions)
-
-
-def _listed(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(","))))
-
-
-def _grid(given: Any) -> Grid:
-    if isinstance(given, Grid):
-        return given
-    bounds = np.asarray(given)
-    if bounds.shape != (5,) or bounds.dtype.kind not in "iuf":
-        raise InputError("`grid` must be [x low, x high, y low, y high, cell]")
-    x_low, x_high, y_low, y_high, cell = bounds.tolist()
-    return Grid((x_low, x_high), (y_low, y_high), cell=cell)
-
-
-def _layer(name: str, values: Any, grid: Grid) -> Array:
-    layer = np.asarray(values)
-    if layer.dtype.kind not in "biuf":
-        raise InputError(f"`{name}` must be an array of numbers or booleans")
-    if layer.shape != grid.shape:
-        raise InputError(f"`{name}` is {layer.shape}, but the grid is {grid.shape}; give its Grid")
-    return layer
-
-
-def _mask(name: str, values: Any, grid: Grid) -> Array | None:
-    if values is None:
-        return None
-    mask = _layer(name, values, grid)
-    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
-        raise InputError(f"`{name}` must hold only true and false, or 1 and 0")
-    return mask.astype(bool, copy=False)

@@ -9,7 +9,8 @@ from bev.classes import class_table
 from bev.datasets.frame import Frame
 from bev.errors import InputError, concerning
 from bev.geometry.grid import Grid
-from bev.runtime.result import DAMAGED_ARCHIVE, Result
+from bev.runtime.map_file import DAMAGED_ARCHIVE
+from bev.runtime.result import Result
 
 
 def holds_predictions(path: Path) -> bool:

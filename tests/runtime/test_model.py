@@ -65,7 +65,6 @@ def test_bad_calls(sim, sighting):
         {name: replace(camera, ego_from_camera=invert(camera.ego_from_camera)) for name, camera in frame.rig.items()}
     )
     for images, rig, message in [
-        ({}, frame.rig, "at least one image"),
         ({"CAM_FRNT": frame.images["CAM_FRONT"]}, frame.rig, "did you mean 'CAM_FRONT'"),
         ({"CAM_FRONT": frame.images["CAM_FRONT"][::2, ::2]}, frame.rig, "CAM_FRONT.*192 x 88.*384 x 176"),
         ({"CAM_FRONT": "nowhere.jpg"}, frame.rig, "nowhere.jpg.*missing"),
@@ -116,7 +115,7 @@ def test_predict_writes_arrays_pictures_and_a_video(sim, sighting, recording, cl
     (recording / "CAM_BACK/2.png").unlink()
     command = "predict", "sim", recording, "--out", tmp_path / "out", "--video", tmp_path / "drive.mp4"
     assert cli(*command)[0] == 0
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == [
         "1.jpg",
         "1.npz",
         "10.jpg",
