@@ -1,6 +1,6 @@
 """From a stereo pair to an obstacle map and a path, with no bird's-eye-view training."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import cv2
@@ -8,16 +8,19 @@ import numpy as np
 import torch
 
 from bev.arrays import Array
+from bev.datasets.images import ImageSource, read_image
 from bev.documents import read_typed
 from bev.errors import InputError, unknown
-from bev.geometry.camera import pixel_grid
+from bev.geometry.camera import Camera, pixel_grid
 from bev.geometry.footprint import Footprint
 from bev.geometry.frustum import SplatTable, frustum_cells
 from bev.geometry.grid import Grid
 from bev.ops.splat import Table, splat
-from bev.planning import Layers, Plan, Planner, Vehicle
-from bev.runtime.result import Result
-from bev.stereo.disparity import Disparity
+from bev.planning import Plan, Planner, Vehicle
+from bev.runtime.health import CameraWatch, Thumbnail
+from bev.runtime.result import STEREO_LAYERS, Result
+from bev.stereo.disparity import Disparity, StereoModel
+from bev.stereo.pair import StereoPair
 from bev.viz.fields import draw_scalars
 from bev.viz.panels import side_by_side
 from bev.viz.plans import draw_plan, draw_plan_in_image
@@ -25,6 +28,11 @@ from bev.viz.plans import draw_plan, draw_plan_in_image
 _COLUMNS = 320  # about this many of the image's are lifted
 _PITCH_ERROR = 0.012  # radians by which the road may tilt against the mounting pose
 _POINTS_AT_ONCE = 1 << 20
+_CAMERAS = ("left", "right")
+_RIM_CELLS = 3  # along the picture's lower edge, where too few rays land to vouch for the ground
+_UNSURE_SIGMA = 4.0  # pixels
+_LEAST_RUN = 100  # a run of doubted columns spans two such parts of the width
+_WIDEST_BLIND_RING = 4  # vehicle lengths
 
 
 @dataclass(frozen=True)
@@ -59,8 +67,39 @@ def find_surroundings(name: str) -> Surroundings:
     return SURROUNDINGS.get(name) or read_typed(Path(name), Surroundings)
 
 
+class StereoMapper:
+    """Maps one stream of pairs. While either camera is black, blinded or frozen, nothing is seen."""
+
+    def __init__(self, model: StereoModel, surroundings: Surroundings) -> None:
+        self._model = model
+        self._surroundings = surroundings
+        self._watch = CameraWatch(edits=False)
+
+    def map(
+        self,
+        left: ImageSource,
+        right: ImageSource,
+        pair: StereoPair,
+        max_disparity: int | None = None,
+        upscale: float | None = None,
+    ) -> tuple[Disparity, Result]:
+        """The arguments are those of `StereoModel.predict`."""
+        first = read_image(left, pair.cameras[0].size)
+        second = read_image(right, pair.cameras[1].size)
+        found = self._model.predict(first, second, pair, max_disparity, upscale)
+        thumbnails = dict(zip(_CAMERAS, map(Thumbnail.of, (first, second)), strict=True))
+        if self._watch.working(thumbnails) == _CAMERAS:
+            return found, stereo_map(found, self._surroundings)
+        grid = self._surroundings.grid
+        nothing = np.zeros(grid.shape, np.float32)
+        return found, Result(STEREO_LAYERS, np.stack([nothing, nothing, 1 - nothing]), grid, blind=nothing)
+
+
 def stereo_map(found: Disparity, surroundings: Surroundings) -> Result:
-    """`obstacle`, `drivable` (ground that was seen, with nothing on it) and `unknown`; they sum to 1."""
+    """`obstacle`, `drivable` (ground that was seen, with nothing on it) and `unknown`; they sum to 1.
+
+    A cell is `seen` where it is probably an obstacle, or probably drivable.
+    """
     depth, grid = found.depth, surroundings.grid
     assert found.pair is not None
     camera, baseline = found.pair.aligned[0], found.pair.baseline
@@ -100,33 +139,57 @@ def stereo_map(found: Disparity, surroundings: Surroundings) -> Result:
     # Far away, rays are further apart than cells.
     drivable = (1 - np.exp(-4 * cv2.blur(ground, (3, 3)))).clip(0, 1) * (1 - obstacle)
     probs = np.stack([obstacle, drivable, (1 - obstacle - drivable).clip(0, 1)]).astype(np.float32)
-    return Result(("obstacle", "drivable", "unknown"), probs, grid)
+    return Result(STEREO_LAYERS, probs, grid, blind=_too_near(found, camera, surroundings), cameras=_CAMERAS)
 
 
-def blind_start(found: Disparity, surroundings: Surroundings) -> Array:
-    """The cells under the vehicle, and straight ahead of it up to the nearest ground in the picture."""
-    assert found.pair is not None
-    camera, footprint = found.pair.aligned[0], surroundings.planner.vehicle.footprint
-    grid, (x, y) = surroundings.grid, np.moveaxis(surroundings.grid.centres(), -1, 0)
-    in_view = camera.project(np.stack([x, y, np.zeros_like(x)], axis=-1))[1]
-    lane = np.abs(y) < footprint.width + grid.cell
-    whole_rows = np.flatnonzero((in_view | ~lane).all(axis=1))
-    # Cameras that do not look where the vehicle is going vouch for nothing there.
-    nearest = x[whole_rows[0], 0] + 3 * grid.cell if len(whole_rows) else footprint.front
-    return lane & (x > footprint.front - footprint.length - footprint.width) & (x < min(nearest, 4 * footprint.length))
+def _too_near(found: Disparity, camera: Camera, surroundings: Surroundings) -> Array:
+    """The ground that lies below the picture, and all that is as near to the camera as that, at any bearing.
+
+    Where the picture's lower edge shows anything but ground, that may be the top of something that stands there,
+    so those bearings are left unseen.
+    """
+    grid = surroundings.grid
+    offsets = grid.centres() - camera.position[:2]
+    distances = np.linalg.norm(offsets, axis=-1)
+    pixels, in_view = camera.project_rays(np.dstack([offsets, np.full(grid.shape, -camera.position[2])]))
+    # Cameras that look at no ground nearby vouch for none.
+    widest = _WIDEST_BLIND_RING * surroundings.planner.vehicle.footprint.length
+    nearest = distances[in_view].min(initial=np.inf)
+    if nearest > widest:
+        return np.zeros(grid.shape, bool)
+    width, height = camera.size
+    columns = np.nan_to_num(pixels[..., 0], nan=-1).round()
+    is_ahead = (columns >= 0) & (columns < width)
+    below = is_ahead & (pixels[..., 1] > height - 0.5)
+    rim = np.ones((2 * _RIM_CELLS + 1, 2 * _RIM_CELLS + 1), np.uint8)
+    below = cv2.dilate(below.view(np.uint8), rim).view(bool)
+    doubted = is_ahead & _doubted_columns(found, camera, surroundings)[columns.clip(0, width - 1).astype(int)]
+    return ((distances < nearest) | (below & (distances < widest))) & ~doubted
+
+
+def _doubted_columns(found: Disparity, camera: Camera, surroundings: Surroundings) -> Array:
+    """(width,) bool: the runs of columns whose lowest pixel is over the ground, or of unsure depth."""
+    width, height = camera.size
+    columns = np.arange(width)
+    rows = height - 1 - np.isfinite(found.pixels[::-1]).argmax(axis=0)
+    rays = camera.rays(np.stack([columns, rows], axis=-1))
+    depth = found.depth[rows, columns]
+    above = camera.position[2] + depth * rays[:, 2] / (rays @ camera.rotation[:, 2])
+    doubted = (above > surroundings.step + _PITCH_ERROR * depth) | (found.sigma[rows, columns] > _UNSURE_SIGMA)
+    doubted &= columns > found.pixels[rows, columns]  # further left, the right camera has no view
+    run = np.ones((1, 2 * (width // _LEAST_RUN) + 1), np.uint8)
+    return cv2.morphologyEx(doubted[None].view(np.uint8), cv2.MORPH_OPEN, run)[0].view(bool)
 
 
 def plan_on(
     result: Result, found: Disparity, surroundings: Surroundings, speed: float, goal: tuple[float, float] | None = None
 ) -> Plan:
-    """Unknown ground is not driven on, but for the blind start: without that, no vehicle could move."""
-    layers = replace(Layers.of(result), drivable=np.maximum(result["drivable"], blind_start(found, surroundings)))
-    return surroundings.planner.plan(layers, speed, goal=goal)
+    """The plan that `bev plan` gives for the saved map, with the same settings."""
+    return surroundings.planner.plan(result, speed, goal=goal)
 
 
 def draw_stereo_plan(found: Disparity, result: Result, plan: Plan) -> Array:
     assert found.pair is not None
     paths = plan.candidates, plan.candidates_clear, plan.trajectory.poses
     images = np.vstack([draw_plan_in_image(found.image, found.pair.aligned[0], *paths), draw_scalars(found.pixels)])
-    layers = {name: result[name] for name in ("drivable", "obstacle")}
-    return side_by_side([images, draw_plan(layers, result.grid, *paths, max(len(images), 400))])
+    return side_by_side([images, draw_plan(dict(result), result.grid, *paths, max(len(images), 400))])

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ import bev
 from bev.datasets.fields import read_scalars
 from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.lenses import make_lens
-from bev.geometry.poses import mounted
+from bev.geometry.poses import mounted, planar_pose
 from bev.metrics.matching import disparity_scores
-from bev.pipelines.stereo_map import SURROUNDINGS, plan_on, stereo_map
+from bev.pipelines.stereo_map import SURROUNDINGS, StereoMapper, plan_on, stereo_map
+from bev.planning import occupancy_grid
 from bev.runtime.model import find_weights
 from bev.sim.cutouts import dead_leaves
 from bev.sim.render import render
+from bev.sim.things import PART, Thing
 from bev.sim.world import World
 from bev.stereo import Disparity, StereoModel, StereoPair, find_targets
 from bev.stereo.network import _hidden_from_the_right
@@ -86,7 +89,7 @@ def test_the_network_ranges_targets_too(model):
 
 
 @pytest.mark.parametrize(("vehicle", "height", "wall", "speed"), [("car", 1.6, 16.0, 5.0), ("robot", 0.25, 1.6, 0.4)])
-def test_a_wall_is_an_obstacle_and_what_it_hides_is_unknown(vehicle, height, wall, speed):
+def test_a_wall_is_an_obstacle_and_what_it_hides_is_unknown(vehicle, height, wall, speed, tmp_path):
     pair, surroundings = abreast(height, height / 3, x=0.1), SURROUNDINGS[vehicle]
     camera, (rows, _) = pair.aligned[0], np.indices((192, 480))
     below = (rows - camera.intrinsics[1, 2]) / camera.focal
@@ -107,6 +110,47 @@ def test_a_wall_is_an_obstacle_and_what_it_hides_is_unknown(vehicle, height, wal
     plan = plan_on(result, found, surroundings, speed)
     assert plan.clear and wall / 4 < plan.trajectory.poses[-1, 0] < wall - surroundings.planner.vehicle.footprint.front
 
+    unknown = result["unknown"] > 0.5
+    assert not result.seen[unknown].any() and (occupancy_grid(result).data[unknown.T.ravel()] == -1).all()
+    result.save(tmp_path / "map.npz")
+    again = surroundings.planner.plan(bev.Result.load(tmp_path / "map.npz"), speed)
+    assert again.clear and (again.trajectory.poses == plan.trajectory.poses).all()
+
+
+def with_a_crate(scene, x):
+    size = np.array([0.5, 0.75, 0.75])
+    parts = np.array([((0, 0, size[2] / 2), size, (0.7, 0.5, 0.2), 0, 0, 0, 0.2)], PART)
+    return replace(
+        scene,
+        things=[*scene.things, Thing("", size, parts)],
+        poses=np.concatenate([scene.poses, [scene.world_from_ego @ planar_pose(x + size[0] / 2, 0, 0)]]),
+        parts=np.concatenate([scene.parts, parts]),
+        owners=np.append(scene.owners, len(scene.things)),
+    )
+
+
+@pytest.mark.parametrize("x", [None, 4.2, 5.4], ids=["free", "only its top shows", "its foot is below the picture"])
+def test_a_crate_nearer_than_the_nearest_ground_is_not_driven_into(model, x):
+    pair = abreast(1.65, 0.54, (480, 128), x=1.1)  # the nearest ground is at x = 7.3 m
+    scene = World((8, 0), 1).scene()
+    images = [render(with_a_crate(scene, x) if x else scene, camera).image for camera in pair.cameras]
+    found, result = StereoMapper(model, SURROUNDINGS["car"]).map(*images, pair, upscale=1)
+    travel = plan_on(result, found, SURROUNDINGS["car"], 2.0).trajectory.poses[-1, 0]
+    assert result.cameras == ("left", "right") and (travel < 0.5 if x else travel > 10)
+
+
+def test_a_pair_with_a_black_or_a_frozen_camera_sees_nothing(model):
+    pair = abreast(1.65, 0.54, (240, 96))
+    scene = World((8, 0), 1).scene()
+    before, after, later = (
+        [render(scene, each.moved(planar_pose(x, 0, 0))).image for each in pair.cameras] for x in (0, 3, 6)
+    )
+    mapper = StereoMapper(model, SURROUNDINGS["car"])
+    stream = [before, before, (after[0], before[1]), later, (later[0], 0 * later[1])]
+    results = [mapper.map(*images, pair, upscale=1)[1] for images in stream]
+    assert [bool(result.seen.any()) for result in results] == [True, True, False, True, False]
+    assert not SURROUNDINGS["car"].planner.plan(results[-1], 2.0).clear
+
 
 def test_a_kitti_pair_becomes_a_map_and_a_path(shared, cli, tmp_path):
     images = [shared / f"data/stereo/test/kitti2015/training/image_{side}/000046_10.png" for side in (2, 3)]
@@ -125,6 +169,7 @@ def test_a_kitti_pair_becomes_a_map_and_a_path(shared, cli, tmp_path):
         and (result["drivable"] > 0.5).sum() > 500 < 10 * (result["obstacle"] > 0.5).sum()
     )
     assert json.loads((tmp_path / "000046_10.json").read_text())["clear"]
+    assert json.loads(cli("plan", tmp_path / "000046_10.npz", "--speed", 2, "--json")[1])["clear"]
 
 
 def test_training_then_export_and_folders(cli, tmp_path):
