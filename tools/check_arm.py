@@ -169,12 +169,10 @@ def check_armv7(work: Path, scratch: Path) -> None:
         scratch / "ncnn.npz",
         *(f"{name}={file}" for name, file in files.items()),
     )
-    expected = bev.load("sim").predict(files, ring_rig()).probs
-    require(
-        "ARMv7, ncnn, map, on average",
-        np.abs(bev.Result.load(scratch / "ncnn.npz").probs[: len(expected)] - expected).mean(),
-        2e-4,
-    )
+    here = bev.load("sim").predict(files, ring_rig())
+    actual = bev.Result.load(scratch / "ncnn.npz")
+    require("ARMv7, ncnn, map, on average", np.abs(actual.probs - here.probs).mean(), 2e-4)
+    require("ARMv7, ncnn, cells that differ in being seen", np.count_nonzero(actual.seen != here.seen), 0)
     for kind, settings in (("stereo", (64,)), ("flow", ())):
         export_pair(kind, kind, folder := scratch / f"{kind}.ncnn", PAIR_SIZE, 60)
         np.save(scratch / "pair.npy", images := example_pair(PAIR_SIZE, kind == "stereo"))

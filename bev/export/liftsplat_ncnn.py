@@ -45,6 +45,7 @@ def export_ncnn(network: LiftSplat, card: Card, placement: Placement, images: Ar
         to_ncnn(network.decoder, [pillars], folder / "decode"),
     )
     sights = placement.sights
+    coverages = [Placement([sight], {}).coverage for sight in sights]
     arrays = {
         "cameras": [sight.name for sight in sights],
         "sizes": [sight.source.size for sight in sights],
@@ -54,7 +55,10 @@ def export_ncnn(network: LiftSplat, card: Card, placement: Placement, images: Ar
         "bins": config.model.bins,
         "grid_shape": config.grid.shape,
         "outputs": [*card.classes, *["cost"] * (network.shoot is not None)],
+        "seen": [coverage.seen for coverage in coverages],
+        "too_near": [coverage.blind for coverage in coverages],
         "metadata": json.dumps(card.metadata()),
     }
-    write_arrays(folder / "rig.npz", arrays | ColumnTables.of(placement.cells, config.grid.count)._asdict())
+    tables = ColumnTables.of(placement.cells, config.grid.count)._asdict()
+    write_arrays(folder / "rig.npz", arrays | tables, compress=True)
     return float(np.max([np.abs(ours - theirs).max() / np.abs(theirs).max() for ours, theirs in outputs]))

@@ -11,6 +11,7 @@ from bev.datasets.simulated import observe
 from bev.errors import InputError, concerning
 from bev.export.liftsplat import export_onnx
 from bev.export.liftsplat_ncnn import export_ncnn
+from bev.export.overlap import class_overlaps, require_overlap
 from bev.files import new_folder, write_bytes
 from bev.geometry.rig import Rig
 from bev.liftsplat.checkpoints import open_network
@@ -31,10 +32,13 @@ Example = tuple[Array, Placement]
 
 @dataclass(frozen=True)
 class Exported:
+    """How an export compares with PyTorch, its size, and its network's time on this machine."""
+
     largest_error: float
     mean_error: float | None
     megabytes: float
     milliseconds: float | None
+    overlap: dict[str, float] | None = None  # for int8: each class's IoU with the float model
 
 
 def export(
@@ -69,15 +73,21 @@ def export(
 
     rewrite_wide_layers(network, winograd=not int8)
     views = max(views, len(placement.sights), *(len(placed.sights) for _, placed in examples))
-    # The check runs on frames that the calibration did not see, where there are enough.
+    # The errors are taken on frames that the calibration did not see, where there are enough.
     content = export_onnx(network, card, placement, views, (examples[2:] or examples) if int8 else None)
     with concerning(out):
         engine = OnnxEngine(content)
     errors = np.concatenate([_errors(model, engine, *example) for example in examples[:2]])
+    overlap = None
+    if int8:
+        maps = ((model.engine(*example, None).probs, engine(*example, None).probs) for example in examples)
+        overlap = class_overlaps(model.classes, maps)
+        with concerning(out):
+            require_overlap(overlap)
     require_agreement(errors.mean() if int8 else errors.max(), _INT8_TOLERANCE if int8 else _FLOAT_TOLERANCE, out)
     write_bytes(out, content)
     milliseconds = median_milliseconds(lambda: engine(*examples[0], None), seconds=0.5)
-    return Exported(float(errors.max()), float(errors.mean()), len(content) / 1e6, milliseconds)
+    return Exported(float(errors.max()), float(errors.mean()), len(content) / 1e6, milliseconds, overlap)
 
 
 def _frames(rig: Rig, data: Dataset | None, count: int, simulated: bool) -> list[Frame]:

@@ -61,6 +61,7 @@ def test_it_follows_dropped_cameras_other_rigs_and_ego_motion(exported, sim, sig
     ]:
         ours, theirs = model.predict(*arguments), sim.predict(*arguments)
         np.testing.assert_allclose(ours.probs, theirs.probs, atol=1e-3)
+        assert ours.cameras == theirs.cameras and ours.table == theirs.table and (ours.seen == theirs.seen).all()
         if len(arguments) == 4:
             np.testing.assert_allclose(ours.template_scores, theirs.template_scores, atol=0.02)
 
@@ -86,7 +87,9 @@ def test_the_commands_import_no_torch(exported, recording, simulated, tmp_path):
 
 
 def test_int8_is_small_and_loses_little(sim, simulated, tmp_path):
-    assert exporting.export("sim", tmp_path / "int8.onnx", int8=True).megabytes < 5
+    done = exporting.export("sim", tmp_path / "int8.onnx", int8=True)
+    assert done.megabytes < 5 and tuple(done.overlap) == sim.classes and 0.7 < min(done.overlap.values()) < 1
+    assert bev.load(tmp_path / "int8.onnx").card.simulated_only
     dataset = open_dataset(simulated)
     ours, theirs = (
         evaluate(model, dataset, "all")["iou"]["exact"] for model in (bev.load(tmp_path / "int8.onnx"), sim)
@@ -118,13 +121,33 @@ def test_an_export_that_disagrees_is_not_written(exported, monkeypatch, tmp_path
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("erased", [["vehicle", "car", "pedestrian"], ["car"]])
+def test_an_int8_export_that_loses_a_class_is_not_written(exported, sim, monkeypatch, tmp_path, erased):
+    model = onnx.load(exported)
+    bias = next(each for each in model.graph.initializer if "decoder.head.bias" in each.name)
+    values = onnx.numpy_helper.to_array(bias).copy()
+    by_output = values.reshape(len(sim.classes) + 1, -1)  # the classes and the cost, each with several sub-cells
+    by_output[[sim.classes.index(name) for name in erased]] = -50
+    bias.CopyFrom(onnx.numpy_helper.from_array(values, bias.name))
+    monkeypatch.setattr(exporting, "export_onnx", lambda *_: model.SerializeToString())
+    monkeypatch.setattr(exporting, "CALIBRATION_FRAMES", 1)
+    with pytest.raises(bev.InputError, match=rf"bad.onnx.*float model is {erased[0]} 0\.00"):
+        exporting.export("sim", tmp_path / "bad.onnx", int8=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_ncnn_through_the_example_script(sim, tmp_path):
     ncnn_example = pytest.importorskip("tools.ncnn_example", reason="needs the `ncnn` extra")
     frame = observe(World(3), fisheye_rig())[0]
     exporting.export("sim", tmp_path / "sim.ncnn", frame.rig)
     images = {name: frame.images[name] for name in ("front", "left", "back")}
-    actual = ncnn_example.Model(tmp_path / "sim.ncnn").predict(images)
-    assert np.abs(actual[:5] - sim.predict(images, frame.rig).probs).mean() < 2e-4
+    images["right"] = np.zeros_like(images["left"])
+    np.savez(tmp_path / "map.npz", **ncnn_example.Model(tmp_path / "sim.ncnn").map(images))
+    actual = bev.Result.load(tmp_path / "map.npz")
+    expected = sim.predict(images, frame.rig)
+    assert np.abs(actual.probs - expected.probs).mean() < 2e-4 and np.abs(actual.cost - expected.cost).mean() < 2e-3
+    assert (actual.grid, actual.table, actual.cameras) == (sim.grid, sim.table, ("front", "left", "back"))
+    assert (actual.seen == expected.seen).all() and (actual.blind == expected.blind).all()
 
 
 def test_opencv_alone_can_form_the_views_from_the_metadata(exported, sim, sighting):
