@@ -1,7 +1,6 @@
 # For a GPU and all of nuScenes, with its lidar: about 17 passes over the training split.
 image:
   size: [576, 256]
-  horizon: 0.4
 model:
   backbone: convnext_tiny.fb_in22k_ft_in1k
   frozen_stride: 0

@@ -81,7 +81,7 @@ def flownet(options: argparse.Namespace) -> None:
 
     sys.modules["spatial_correlation_sampler"] = types.SimpleNamespace(spatial_correlation_sample=sampler)  # type: ignore[assignment]
     first, second = example_pair((204, 140), stereo=False)
-    both = torch.from_numpy((np.dstack([first, second]) / 255 - (0.45, 0.432, 0.411) * 2)[None]).permute(0, 3, 1, 2)
+    both = torch.from_numpy((np.dstack([first, second]) / 255 - (0.411, 0.432, 0.45) * 2)[None]).permute(0, 3, 1, 2)
     for name in ("FlowNetS", "FlowNetC"):
         for batch_norm in (False, True):
             torch.manual_seed(0)

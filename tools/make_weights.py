@@ -25,7 +25,7 @@ def sim(options: argparse.Namespace, run: Run, out: Path) -> None:
     train(load_config(Path(__file__).with_name("sim.yaml"), options.overrides), open_dataset(data), run)
     network, card = open_network(run.weights)
     # Every training scene had a rig of its own; the simulator's default rig stands for them.
-    save_weights(out, network, replace(card, exported_for=ring_rig()).metadata(), half=True)
+    save_weights(out, network, replace(card, exported_for=ring_rig(), simulated_only=True).metadata(), half=True)
 
 
 def stereo(options: argparse.Namespace, run: Run, out: Path) -> None:

@@ -154,7 +154,8 @@ class Model:
             sys.exit(f"camera {self.rig['cameras'][view]} was calibrated for {self.rig['sizes'][view]} pixels")
         for _ in range(int(self.rig["shrinks"][view]).bit_length() - 1):
             image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        return cv2.remap(image, self.rig["pixels"][view], None, cv2.INTER_LINEAR).transpose(2, 0, 1)
+        interpolation = int(self.rig.get("interpolation", cv2.INTER_LINEAR))
+        return cv2.remap(image, self.rig["pixels"][view], None, interpolation).transpose(2, 0, 1)
 
 
 if __name__ == "__main__":

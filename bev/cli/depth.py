@@ -15,12 +15,13 @@ def command(
     minutes: Minutes = None,
 ) -> None:
     """Write depth labels without lidar: from a stereo pair, or from video and the ego's motion."""
+    from bev.datasets.splits import unscored_frames
     from bev.outputs import Output
     from bev.runtime.video_config import video_config
 
     output = Output()
     dataset = open_input(output, data)
-    indices = dataset.select(split or dataset.default_split("train"))
+    indices = dataset.select(split) if split else unscored_frames(dataset)
     output.require_empty(out)
 
     from bev.pipelines.depth_labels import stereo_depth_labels, video_depth_labels

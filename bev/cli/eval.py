@@ -29,6 +29,7 @@ def command(
     allow_photographs: AllowPhotographs = False,
 ) -> None:
     """Score a model, or another tool's predictions, under every protocol."""
+    from bev.datasets.splits import scoring_name
     from bev.errors import InputError, notice
     from bev.output_kinds import REPORT
     from bev.outputs import Output
@@ -43,7 +44,7 @@ def command(
     with Output(Path(weights) if is_saved else weights_file(weights), overwrite=overwrite) as output:
         dataset = open_input(output, data)
         if not split:
-            split = dataset.default_split("val")
+            split = scoring_name(dataset)
             notice(f"No --split given: scoring '{split}'.")
         dataset.select(split, images=False)
         page = output.file(report, REPORT) if report else None

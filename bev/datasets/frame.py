@@ -136,11 +136,6 @@ class Dataset(ABC):
         sources = (source for frame in frames for source in frame.images.values())
         return any(not isinstance(source, Path) or source.exists() for source in sources)
 
-    def default_split(self, purpose: str) -> str:
-        from bev.datasets.splits import scoring_name, training_split
-
-        return scoring_name(self) if purpose == "val" else training_split(self).name
-
     @cached_property
     def _splits(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         return self.splits(), self.own_splits()

@@ -106,7 +106,7 @@ def _kitti(folder: Path, truth_folders: str) -> Iterator[tuple[Path, str, str]]:
 def _folders(root: Path) -> list[Path]:
     if not root.is_dir():
         raise InputError(f"{root}: no such folder")
-    return sorted(root.glob("**/"))
+    return sorted(path for path in root.glob("**/") if not any(part[0] == "." for part in path.relative_to(root).parts))
 
 
 def _checked(root: Path, pairs: list[Matched], expected: str) -> list[Matched]:

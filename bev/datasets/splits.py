@@ -80,6 +80,12 @@ def training_split(dataset: Dataset, scored: str = "") -> Split:
     return Split(name, dataset.frames_in(scenes, name))
 
 
+def unscored_frames(dataset: Dataset) -> Array:
+    """Frames to calibrate on or to learn depth from: the training split, or everything if nothing is left for that."""
+    scenes = dataset.scenes_of(EVERYTHING) - _held_out(dataset)
+    return training_split(dataset).indices if any(map(dataset.has_images, scenes)) else dataset.select(EVERYTHING)
+
+
 def choose_splits(
     dataset: Dataset, train: str = "", val: str = "", allow_overlap: bool = False
 ) -> tuple[Split, Split | None]:

@@ -14,6 +14,7 @@ from bev.arrays import Array
 from bev.export.ncnn_files import to_ncnn
 from bev.files import write_arrays
 from bev.geometry.columns import ColumnTables
+from bev.geometry.views import INTERPOLATIONS
 from bev.liftsplat.network import LiftSplat
 from bev.runtime.card import Card
 from bev.runtime.sights import Placement
@@ -51,6 +52,7 @@ def export_ncnn(network: LiftSplat, card: Card, placement: Placement, images: Ar
         "sizes": [sight.source.size for sight in sights],
         "shrinks": [sight.shrink for sight in sights],
         "pixels": [sight.resample.source_pixels() for sight in sights],
+        "interpolation": INTERPOLATIONS[config.image.interpolation],
         "cues": cues,
         "bins": config.model.bins,
         "grid_shape": config.grid.shape,

@@ -13,6 +13,9 @@ from bev.geometry.poses import mounted
 
 # A camera may be this much wider than its views before it gets one more.
 _SPARE_WIDTH = 1.1
+USUAL_HORIZON = 0.3  # the share of a view above the horizon, which leaves most of it for the ground
+ORIGINAL_CROP_END = 0.89
+INTERPOLATIONS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,36 @@ def level_views(camera: Camera, size: Size, fov: tuple[float, float], horizon: f
     return [View(view, view) for view in cameras]
 
 
-def original_crop(camera: Camera, size: Size) -> View:
-    """The test-time crop of the original Lift-Splat-Shoot code, whose rays omit a resize's half pixel."""
+def fitting_horizon(camera: Camera, view: Camera, wanted: float) -> float:
+    """The share of an upright view above the horizon, as near `wanted` as keeps its rows within the camera's image.
+
+    A view that is taller than the image is centred on it.
+    """
+    slopes = np.tan(np.radians(np.arange(-85, 85, 0.1)))
+    heading = view.rotation[:, 2]
+    seen = slopes[camera.project_rays(heading + slopes[:, None] * (0, 0, 1))[1]]
+    if not len(seen):
+        return wanted
+    lowest, highest = seen[[0, -1]] * view.focal / view.size[1]  # in heights of the view, above the horizon
+    if highest - lowest < 1:
+        return float(highest + lowest + 1) / 2
+    return float(np.clip(wanted, lowest + 1, highest))
+
+
+def fitting_crop_end(camera: Camera, size: Size, wanted: float) -> float:
+    """The share of the image's height at which `original_crop` ends: `wanted`, or lower if it would start above it."""
+    height = int(camera.size[1] * max(size[0] / camera.size[0], size[1] / camera.size[1]))
+    return wanted if int(wanted * height) >= size[1] else min((size[1] + 0.5) / height, 1.0)
+
+
+def original_crop(camera: Camera, size: Size, end: float = ORIGINAL_CROP_END) -> View:
+    """The test-time crop of the original Lift-Splat-Shoot code, whose rays omit a resize's half pixel.
+
+    It ends at the share `end` of the image's height.
+    """
     scale = max(size[0] / camera.size[0], size[1] / camera.size[1])
     width, height = (int(side * scale) for side in camera.size)
-    crop = intrinsic_matrix(1, 1, -(max(width - size[0], 0) // 2), size[1] - int(0.89 * height))
+    crop = intrinsic_matrix(1, 1, -(max(width - size[0], 0) // 2), size[1] - int(end * height))
     resize = resizing(width / camera.size[0], height / camera.size[1])
     assumed_resize = intrinsic_matrix(scale, scale, 0, 0)
     return View(camera.warped(crop @ resize, size), camera.warped(crop @ assumed_resize, size))
@@ -85,7 +113,8 @@ def shrink_factor(source: Camera, view: Camera) -> int:
 class Resampler:
     """Forms a view's image from a source image that was first shrunk by `shrink`."""
 
-    def __init__(self, source: Camera, view: Camera, shrink: int) -> None:
+    def __init__(self, source: Camera, view: Camera, shrink: int, interpolation: str = "linear") -> None:
+        self._interpolation = INTERPOLATIONS[interpolation]
         self._view = view
         self._source = source = source.warped(resizing(1 / shrink, 1 / shrink), source.size)
         self._maps = None
@@ -101,6 +130,6 @@ class Resampler:
 
     def __call__(self, image: Array) -> Array:
         if self._maps is not None:
-            return cv2.remap(image, *self._maps, cv2.INTER_LINEAR)
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            return cv2.remap(image, *self._maps, self._interpolation)
+        flags = self._interpolation | cv2.WARP_INVERSE_MAP
         return cv2.warpPerspective(image, self._homography, self._view.size, flags=flags)

@@ -12,13 +12,16 @@ from bev.nn.unet import conv_block
 from bev.nn.upconv import UpConv
 from bev.runtime.config import ModelConfig, Padding
 
+# At the package's 0.99, the batch norms' statistics lag a hundred steps behind, and a short run scores nothing.
+_STATISTICS_DECAY = 0.9
+
 
 class PaperLift(nn.Module):
     def __init__(self, config: ModelConfig, pretrained: bool) -> None:
         super().__init__()
         if config.backbone not in VALID_MODELS:
             raise unknown("model.backbone", config.backbone, VALID_MODELS)
-        self.trunk = trunk = EfficientNet.from_name(config.backbone)
+        self.trunk = trunk = EfficientNet.from_name(config.backbone, batch_norm_momentum=_STATISTICS_DECAY)
         if pretrained:
             _load_imagenet(trunk, config.backbone)
         del trunk._conv_head, trunk._bn1, trunk._fc

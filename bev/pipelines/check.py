@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.frame import Dataset, Frame
+from bev.datasets.frame import EVERYTHING, Dataset, Frame
 from bev.datasets.images import read_image
 from bev.datasets.opening import broken_images
 from bev.errors import InputError
@@ -23,10 +23,11 @@ class Findings:
 
 def check(dataset: Dataset, picture: Path, index: int = 0, trust_rig: bool = False) -> Findings:
     """Check every image file, and each scene's rig against its first images; draw frame `index`."""
-    if not 0 <= index < len(dataset):
-        raise InputError(f"{dataset.root} has frames 0 to {len(dataset) - 1}, not {index}")
     faults: list[str] = []
-    for first in np.unique(dataset.scenes, return_index=True)[1]:
+    indices = dataset.select(EVERYTHING, images=any(map(dataset.has_images, dataset.scenes_of(EVERYTHING))))
+    if not 0 <= index < len(indices):
+        raise InputError(f"{dataset.root} has frames 0 to {len(indices) - 1}, not {index}")
+    for first in indices[np.unique(dataset.scenes[indices], return_index=True)[1]]:
         frame = dataset.frame(first)
         faults += [] if trust_rig else map(str, find_faults(frame.rig))
         for name, source in frame.images.items():
@@ -34,10 +35,10 @@ def check(dataset: Dataset, picture: Path, index: int = 0, trust_rig: bool = Fal
                 read_image(source, frame.rig[name].size, shrink=8)
             except InputError as error:
                 faults.append(str(error))
-    faults += broken_images(dataset, np.arange(len(dataset)))
-    frame = dataset.frame(index)
+    faults += broken_images(dataset, indices)
+    frame = dataset.frame(indices[index])
     write_picture(picture, draw_rig(_readable_images(frame), frame.rig))
-    return Findings(list(dict.fromkeys(faults)), len(dataset))
+    return Findings(list(dict.fromkeys(faults)), len(indices))
 
 
 def _readable_images(frame: Frame) -> dict[str, Array]:

@@ -73,6 +73,9 @@ def evaluation(
     """`change` alters each frame before the model sees it. Under `torchrun`, each process scores its share."""
     split = split or scoring_name(dataset)
     indices = dataset.select(split, images=isinstance(model, Model))
+    if isinstance(model, SavedPredictions) and not all(model.holds(dataset.frame(index)) for index in indices):
+        # They may have been made from a partial download, which is then scored as it was predicted.
+        indices = dataset.select(split, images=any(map(dataset.has_images, dataset.scenes_of(split))))
     own = np.array_split(indices, world_size())[rank()]
     if isinstance(model, Model):
         refuse_broken_images(dataset, own)

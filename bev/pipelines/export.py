@@ -8,6 +8,7 @@ import numpy as np
 from bev.arrays import Array
 from bev.datasets.frame import Dataset, Frame
 from bev.datasets.simulated import observe
+from bev.datasets.splits import unscored_frames
 from bev.errors import InputError, concerning
 from bev.export.liftsplat import export_onnx
 from bev.export.liftsplat_ncnn import export_ncnn
@@ -92,7 +93,7 @@ def export(
 
 def _frames(rig: Rig, data: Dataset | None, count: int, simulated: bool) -> list[Frame]:
     if data is not None:
-        indices = data.select(data.default_split("train"))
+        indices = unscored_frames(data)
         return [data.frame(index) for index in np.random.default_rng(0).permutation(indices)[:count]]
     if simulated:
         return [observe(World((_CALIBRATION_TOWNS, town), 1), rig)[0] for town in range(count)]

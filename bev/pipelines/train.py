@@ -15,16 +15,17 @@ from bev.datasets.opening import open_dataset, refuse_broken_images
 from bev.datasets.splits import choose_splits, scored_after_training, training_split
 from bev.errors import concerning, notice
 from bev.geometry.faults import refuse_faults
-from bev.geometry.views import field_of_view
+from bev.geometry.rig import Rig
+from bev.geometry.views import USUAL_HORIZON, field_of_view, fitting_crop_end, fitting_horizon
 from bev.liftsplat.engine import TorchEngine
 from bev.liftsplat.samples import Mixture, Samples
 from bev.liftsplat.task import LiftSplatTask
-from bev.liftsplat.warm_start import starting_network
+from bev.liftsplat.warm_start import starting_network, with_padding_of
 from bev.pipelines.evaluate import evaluate
 from bev.planning.driven import DrivenPaths, known
 from bev.planning.templates import cluster_templates
 from bev.runtime.card import Card
-from bev.runtime.config import Config
+from bev.runtime.config import Config, ImageConfig
 from bev.runtime.model import Model
 from bev.runtime.sights import sights_of
 from bev.training.loop import Effort, fit
@@ -44,10 +45,16 @@ def train(
     notice(f"Training on {trained_on}.")
     config = _with_labelled_classes(config, dataset, indices)
     config, driven, templates = _prepare_planning(config, dataset, indices)
+    start = start_from or config.model.start
+    config = with_padding_of(run.weights if run.resumes else start, config)
     card = _card(config, dataset, indices, trained_on, trust_rig)
+    if stored := run.stored_config(Config):  # its views stay where they were, whichever version placed them
+        horizon = stored.image.horizon if config.image.horizon is None else config.image.horizon
+        image = replace(card.config.image, horizon=horizon, crop_end=stored.image.crop_end)
+        card = Card(replace(card.config, image=image), card.rig, trained_on)
 
     lightning.seed_everything(config.seed, verbose=False)
-    network = starting_network(card.config, start_from or config.model.start, run.resumes)
+    network = starting_network(card.config, start, run.resumes)
     if network.shoot is not None and templates is not None:
         network.shoot.use(templates)
 
@@ -105,17 +112,30 @@ def _prepare_planning(
 
 
 def _card(config: Config, dataset: Dataset, indices: Array, trained_on: str, trust_rig: bool) -> Card:
-    """Records the fields of view that training sees, so that other cameras are later resampled to them."""
+    """Records the views that training sees, so that other cameras are later resampled to them."""
     rigs = [dataset.frame(index).rig for index in indices[np.unique(dataset.scenes[indices], return_index=True)[1]]]
     first = dataset.frame(indices[0]).rig
     if cameras := list(config.data.cameras):
         with concerning("data.cameras"):
             first, rigs = first.subset(cameras), [rig.subset(cameras) for rig in rigs]
-    card = Card(config, first, trained_on)
     with concerning(dataset.root):
         for rig in () if trust_rig else rigs:
             refuse_faults(rig)
-        widths = [round(field_of_view(sight.view.camera), 2) for rig in rigs for sight in sights_of(rig, card)]
-    if config.image.framing == "level":
-        config = replace(config, image=replace(config.image, fov=(min(widths), max(widths))))
-    return Card(config, card.rig, trained_on)
+        image = fitted_views(Card(config, first, trained_on), rigs)
+    return Card(replace(config, image=image), first, trained_on)
+
+
+def fitted_views(card: Card, rigs: list[Rig]) -> ImageConfig:
+    """The card's image settings, with the views' width and their place in the image fitted to these rigs."""
+    image = card.config.image
+    sights = [sight for rig in rigs for sight in sights_of(rig, card)]
+    if image.framing == "crop":
+        ends = [fitting_crop_end(sight.source, image.size, image.crop_end) for sight in sights]
+        return replace(image, crop_end=max(ends))
+    if image.horizon is None:
+        horizon = float(
+            np.median([fitting_horizon(sight.source, sight.view.camera, USUAL_HORIZON) for sight in sights])
+        )
+        image = replace(image, horizon=round(horizon, 2))
+    widths = [round(field_of_view(sight.view.camera), 2) for sight in sights]
+    return replace(image, fov=(min(widths), max(widths)))

@@ -16,6 +16,7 @@ from bev.datasets.labels import find_protocol
 from bev.documents import convert, parse_yaml, read_yaml
 from bev.errors import InputError, concerning, unknown
 from bev.geometry.grid import Grid
+from bev.geometry.views import ORIGINAL_CROP_END
 
 Count = Annotated[int, Meta(ge=1, le=4096)]
 Whole = Annotated[int, Meta(ge=0)]
@@ -32,12 +33,15 @@ class ImageConfig(Struct, frozen=True):
     framing: Literal["level", "crop"] = "level"  # upright resampled views, or the original code's crop
     interpolation: Literal["linear", "cubic"] = "linear"  # of a view's pixels; the original code's is cubic
     fov: tuple[Positive, Positive] = (55.0, 100.0)  # degrees across a view; training narrows it to what it saw
-    horizon: float = 0.3  # the share of a view above the horizon; negative for cameras that look down
+    # The share of a view above the horizon; negative for cameras that look down. By default, training takes 0.3,
+    # or the nearest share that keeps the views within the images.
+    horizon: float | None = None
+    crop_end: Share = ORIGINAL_CROP_END  # of the image's height; training lowers a crop that starts above it
 
     def __post_init__(self) -> None:
         if any(side % 32 for side in self.size):
             raise InputError("size: the width and the height must be multiples of 32")
-        if not self.fov[0] <= self.fov[1] <= 140 or not math.isfinite(self.horizon):
+        if not self.fov[0] <= self.fov[1] <= 140 or not math.isfinite(self.horizon or 0):
             raise InputError("fov is [narrowest, widest] in degrees, at most 140, and horizon is a number")
 
 

@@ -48,6 +48,9 @@ class SavedPredictions:
                     f"{path}: `{name}` is {stack.shape}, not 200 x 200 for each of {len(self._rows)} tokens"
                 )
 
+    def holds(self, frame: Frame) -> bool:
+        return (self._path / f"{frame.name}.npz").is_file() if self._path.is_dir() else frame.name in self._rows
+
     def predict_frame(self, frame: Frame, ego_state: Array | None = None) -> Result:
         with concerning(self._path):
             if self._path.is_dir():

@@ -19,7 +19,16 @@ from bev.geometry.frustum import SplatTable, frustum_cells
 from bev.geometry.lenses import PINHOLE
 from bev.geometry.poses import IDENTITY
 from bev.geometry.rig import Rig
-from bev.geometry.views import Resampler, View, field_of_view, horizon_share, level_views, original_crop, shrink_factor
+from bev.geometry.views import (
+    USUAL_HORIZON,
+    Resampler,
+    View,
+    field_of_view,
+    horizon_share,
+    level_views,
+    original_crop,
+    shrink_factor,
+)
 from bev.runtime.card import Card
 from bev.runtime.config import Config, ImageConfig
 from bev.threads import thread_map
@@ -46,7 +55,7 @@ class Sight:
 
     @cached_property
     def resample(self) -> Resampler:
-        return Resampler(self.source, self.view.camera, self.shrink)
+        return Resampler(self.source, self.view.camera, self.shrink, self.config.image.interpolation)
 
     def _directions_of(self, pixels: Array) -> Array:
         """(..., 2) -> (..., 3) in the ego frame, scaled so that each reaches one metre of depth."""
@@ -148,7 +157,8 @@ def sights_of(rig: Rig, card: Card) -> list[Sight]:
 def _camera_sights(name: str, camera: Camera, card: Card) -> list[Sight]:
     image = card.config.image
     views = _crop_views(camera, image, card.rig) if image.framing == "crop" else None
-    views = level_views(camera, image.size, image.fov, image.horizon) if views is None else views
+    horizon = USUAL_HORIZON if image.horizon is None else image.horizon
+    views = level_views(camera, image.size, image.fov, horizon) if views is None else views
     if not views:
         raise InputError(
             f"camera '{name}' sees nothing near the horizon, where this model looks; check its pose with "
@@ -159,8 +169,8 @@ def _camera_sights(name: str, camera: Camera, card: Card) -> list[Sight]:
 
 def _crop_views(camera: Camera, image: ImageConfig, training_rig: Rig) -> list[View]:
     """The original's crop of a camera like one that it was trained on; else views resampled to be so."""
-    crop = original_crop(camera, image.size)
-    trained = [original_crop(known, image.size).camera for known in training_rig.values()]
+    crop = original_crop(camera, image.size, image.crop_end)
+    trained = [original_crop(known, image.size, image.crop_end).camera for known in training_rig.values()]
     nearest = min(trained, key=lambda known: abs(math.log(known.focal / crop.camera.focal)))
     if camera.lens != PINHOLE:
         nearest = max(trained, key=lambda known: known.focal)

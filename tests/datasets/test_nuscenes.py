@@ -10,6 +10,7 @@ from bev.classes import class_table, names_of
 from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.nuscenes import official_splits
 from bev.datasets.opening import open_dataset, refuse_broken_images
+from bev.datasets.splits import scoring_name
 from bev.geometry.poses import invert, yaw_of
 
 
@@ -101,7 +102,7 @@ def test_official_splits_are_the_devkits():
 
 def test_default_splits(shared):
     chosen = {
-        name: open_dataset(shared / "data" / name).default_split("val")
+        name: scoring_name(open_dataset(shared / "data" / name))
         for name in ("nuscenes", "nuscenes_fullres", "nuscenes_mini_tables")
     }
     assert list(chosen.values()) == ["subset_val", "val", "mini_val"]

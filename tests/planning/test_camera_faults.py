@@ -10,7 +10,7 @@ def counts(sim):
     return count_outcomes(sim, TOWNS)
 
 
-@pytest.mark.parametrize("fault", ["missing", "black", "frozen"])
+@pytest.mark.parametrize("fault", ["missing", "black", "frozen", "and back swapped"])
 def test_without_a_working_front_camera_no_plan_is_clear(counts, fault):
     assert counts[f"Car, front {fault}"]["clear"] == 0
 
