@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from bev.geometry.camera import Camera
     from bev.geometry.grid import Grid
     from bev.geometry.rig import Rig
-    from bev.runtime.model import Model, load
-    from bev.runtime.result import Result
+    from bev.liftsplat.model import Model, load
+    from bev.structures.result import Result
 
 __version__ = "0.1.0"
 __all__ = ["Camera", "Grid", "InputError", "Model", "Result", "Rig", "load"]
@@ -18,10 +18,10 @@ _HOMES = {
     "Camera": "geometry.camera",
     "Grid": "geometry.grid",
     "InputError": "errors",
-    "Model": "runtime.model",
-    "Result": "runtime.result",
+    "Model": "liftsplat.model",
+    "Result": "structures.result",
     "Rig": "geometry.rig",
-    "load": "runtime.model",
+    "load": "liftsplat.model",
 }
 
 

@@ -6,6 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+MAX_IMAGE_SIDE = 16384
+Size = tuple[int, int]  # width, height
+
+
+def size_of(image: Array) -> Size:
+    return image.shape[1], image.shape[0]
 
 
 def frozen(values: ArrayLike) -> Array:

@@ -11,4 +11,6 @@ T = TypeVar("T")
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     console = Console(stderr=True)
-    return track(items, description, total, console=console, transient=True, disable=not console.is_terminal)
+    return track(
+        items, description, total, console=console, transient=True, disable=not console.is_terminal
+    )

@@ -16,7 +16,9 @@ R = TypeVar("R")
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map in order, on as many threads as OpenCV may use (`cv2.setNumThreads`)."""
     threads = min(cv2.getNumThreads(), 8)
-    return list(map(function, items) if threads <= 1 else _pool(os.getpid(), threads).map(function, items))
+    return list(
+        map(function, items) if threads <= 1 else _pool(os.getpid(), threads).map(function, items)
+    )
 
 
 @contextmanager

@@ -1,5 +1,5 @@
 # Real time on two CPU cores. A key that a config leaves out takes this preset's value;
-# bev/runtime/config.py lists them all.
+# bev/liftsplat/config.py lists them all.
 classes: [vehicle, car, pedestrian, drivable, lane]
 grid: {x: [-50, 50], y: [-50, 50], cell: 0.5}
 image:

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import settings
 
 import bev
+from bev.datasets.simulate import Simulation, simulate
 from bev.datasets.simulated import observe
 from bev.geometry.stock_rigs import ring_rig
-from bev.pipelines.simulate import Simulation, simulate
+from bev.io.pictures import write_picture
 from bev.sim.world import World
-from bev.viz.output import write_picture
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -21,7 +21,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "data").is_dir():
-        pytest.skip("needs the real data and the reference outputs in ../shared, which may not be redistributed")
+        pytest.skip(
+            "needs the real data and the reference outputs in ../shared, which may not be redistributed"
+        )
     return SHARED
 
 

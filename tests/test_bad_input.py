@@ -15,14 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bev
-from bev.datasets.fields import read_flow, read_scalars, write_flow, write_scalars
-from bev.datasets.images import read_image
 from bev.flow import FlowModel
 from bev.geometry.stock_rigs import fisheye_rig
-from bev.runtime.config import load_config, shipped
+from bev.io.configs import shipped
+from bev.io.fields import read_flow, read_scalars, write_flow, write_scalars
+from bev.io.images import read_image
+from bev.io.pictures import write_picture
+from bev.liftsplat.config import load_config
 from bev.stereo import StereoModel, StereoPair
 from bev.videodepth.model import DepthModel
-from bev.viz.output import write_picture
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PIECES = [
@@ -42,7 +43,9 @@ PIECES = [
     b"&a *a",
     b'"',
 ]
-EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from(PIECES)), min_size=1, max_size=3)
+EDITS = st.lists(
+    st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from(PIECES)), min_size=1, max_size=3
+)
 
 
 def survives(reader, path, content, edits):
@@ -68,7 +71,13 @@ def samples(tmp_path_factory):
     return folder
 
 
-READERS = {"a.flo": read_flow, "a.png": read_flow, "a.pfm": read_scalars, "a.jpg": read_image, "rig.yaml": bev.Rig.load}
+READERS = {
+    "a.flo": read_flow,
+    "a.png": read_flow,
+    "a.pfm": read_scalars,
+    "a.jpg": read_image,
+    "rig.yaml": bev.Rig.load,
+}
 READERS |= {"config.yaml": load_config, "a.npz": bev.Result.load}
 
 
@@ -82,10 +91,15 @@ def test_fuzzing_our_formats(samples, name, edits):
 @settings(max_examples=300)
 @given(edits=EDITS, choice=st.integers(0, 999))
 def test_fuzzing_calibration_files(shared, samples, edits, choice):
-    files = sorted(path for path in (shared / "data/calibration/files").rglob("*.*") if path.suffix != ".mat")
+    files = sorted(
+        path for path in (shared / "data/calibration/files").rglob("*.*") if path.suffix != ".mat"
+    )
     source = files[choice % len(files)]
     survives(
-        lambda path: StereoPair.load(path, (640, 480)), samples / f"damaged{source.suffix}", source.read_bytes(), edits
+        lambda path: StereoPair.load(path, (640, 480)),
+        samples / f"damaged{source.suffix}",
+        source.read_bytes(),
+        edits,
     )
 
 
@@ -125,7 +139,9 @@ def test_foreign_truncated_and_dangerous_weights(tmp_path, load):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+@pytest.mark.parametrize(
+    "fault", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()]
+)
 def test_a_full_disk_or_ctrl_c_leaves_the_earlier_output_whole(cli, tmp_path, monkeypatch, fault):
     assert cli("stereo", "target", "--out", out := tmp_path / "target.svg")[0] == 0
     earlier, write = out.read_bytes(), Path.write_bytes
@@ -140,8 +156,16 @@ def test_a_full_disk_or_ctrl_c_leaves_the_earlier_output_whole(cli, tmp_path, mo
 
 
 def test_files_of_format_version_1_open_and_mean_the_same():
-    model, rig = bev.load(FIXTURES / "weights-v1.safetensors"), bev.Rig.load(FIXTURES / "rig-v1.yaml")
+    model, rig = (
+        bev.load(FIXTURES / "weights-v1.safetensors"),
+        bev.Rig.load(FIXTURES / "rig-v1.yaml"),
+    )
     assert [camera.lens.name for camera in rig.values()] == ["pinhole", "radtan", "fisheye"]
-    images = {name: np.indices((*rig[name].size[::-1], 3)).prod(axis=0).astype(np.uint8) for name in rig}
+    images = {
+        name: np.indices((*rig[name].size[::-1], 3)).prod(axis=0).astype(np.uint8) for name in rig
+    }
     expected = bev.Result.load(FIXTURES / "map-v1.npz")
-    assert np.ptp(expected.probs) > 0.2 and np.abs(model.predict(images, rig).probs - expected.probs).mean() < 2e-3
+    assert (
+        np.ptp(expected.probs) > 0.2
+        and np.abs(model.predict(images, rig).probs - expected.probs).mean() < 2e-3
+    )

@@ -12,15 +12,15 @@ import numpy as np
 import pytest
 
 import bev
-from bev.documents import to_yaml
+from bev.datasets.simulate import Simulation, simulate
 from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.poses import mounted, planar_pose, transform, turn
 from bev.geometry.stock_rigs import ring_rig
-from bev.pipelines.simulate import Simulation, simulate
-from bev.runtime.model import find_weights
+from bev.io.documents import to_yaml
+from bev.io.model_files import find_weights
+from bev.io.pictures import video_writer, write_picture
 from bev.sim.render import render
 from bev.sim.world import World
-from bev.viz.output import video_writer, write_picture
 
 PROJECT = Path(__file__).resolve().parents[1]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
@@ -61,7 +61,9 @@ def stand_ins(tmp_path_factory):
         shutil.copy(find_weights("sim"), root / folder / "model.safetensors")
 
     camera = Camera((320, 192), intrinsic_matrix(200, 200, 160, 90))
-    pair = bev.Rig({side: camera.moved(mounted((0, y, 1.6), 0)) for side, y in (("left", 0), ("right", -0.5))})
+    pair = bev.Rig(
+        {side: camera.moved(mounted((0, y, 1.6), 0)) for side, y in (("left", 0), ("right", -0.5))}
+    )
     pair.save(root / "stereo.yaml")
     for name, side in {
         "left": "left",
@@ -83,15 +85,21 @@ def stand_ins(tmp_path_factory):
 
 def write_chessboards(root, pair):
     """Five tilted views of a board with 9 x 6 inner corners, and a white border."""
-    squares = np.pad(np.indices((7, 10)).sum(axis=0) % 2 * 255, 1, constant_values=255).astype(np.uint8)
+    squares = np.pad(np.indices((7, 10)).sum(axis=0) % 2 * 255, 1, constant_values=255).astype(
+        np.uint8
+    )
     board = np.kron(squares, np.ones((16, 16), np.uint8))
     corners = np.array([[0, 0], [192, 0], [192, 144], [0, 144]], np.float32)
     flat = np.column_stack([np.zeros(4), (96 - corners[:, 0]) / 110, (72 - corners[:, 1]) / 110])
-    for number, (yaw, pitch) in enumerate([(0.5, 0), (-0.5, 0.1), (0, 0.5), (0.1, -0.5), (0.35, 0.35)]):
+    for number, (yaw, pitch) in enumerate(
+        [(0.5, 0), (-0.5, 0.1), (0, 0.5), (0.1, -0.5), (0.35, 0.35)]
+    ):
         points = transform(planar_pose(2.2, -0.25, yaw, 1.6) @ turn(1, pitch), flat)
         for side, camera in pair.items():
             large = camera.resized((640, 384))
-            homography = cv2.getPerspectiveTransform(corners, large.project(points)[0].astype(np.float32))
+            homography = cv2.getPerspectiveTransform(
+                corners, large.project(points)[0].astype(np.float32)
+            )
             picture = cv2.warpPerspective(board, homography, large.size, borderValue=128)
             picture = cv2.resize(picture, camera.size, interpolation=cv2.INTER_AREA)
             write_picture(root / side / f"{number}.png", cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB))
@@ -99,10 +107,17 @@ def write_chessboards(root, pair):
 
 def write_calibrations(root):
     """In Kalibr's, DDAD's and ROS's formats."""
-    kalibr = {"camera_model": "pinhole", "intrinsics": [460, 460, 376, 240], "resolution": [752, 480]}
+    kalibr = {
+        "camera_model": "pinhole",
+        "intrinsics": [460, 460, 376, 240],
+        "resolution": [752, 480],
+    }
     kalibr |= {"distortion_model": "radtan", "distortion_coeffs": [-0.2, 0.05, 0, 0]}
     (root / "camchain.yaml").write_bytes(to_yaml({"cam0": kalibr}))
-    mount = {"translation": {"x": 1.5, "y": 0, "z": 1.5}, "rotation": {"qw": 0.5, "qx": -0.5, "qy": 0.5, "qz": -0.5}}
+    mount = {
+        "translation": {"x": 1.5, "y": 0, "z": 1.5},
+        "rotation": {"qw": 0.5, "qx": -0.5, "qy": 0.5, "qz": -0.5},
+    }
     optics = {"fx": 1060, "fy": 1060, "cx": 968, "cy": 608}
     ddad = {"names": ["CAMERA_01"], "intrinsics": [optics], "extrinsics": [mount]}
     (root / "calibration.json").write_text(json.dumps(ddad))
@@ -120,7 +135,9 @@ def arguments_of(line):
     )
     if "FRAME.npz" in line:
         line = line.replace("maps/FRAME.npz", str(min(Path("maps").glob("*.npz"))))
-    return shlex.split(" ".join([line, *(more for start, more in QUICKER.items() if line.startswith(start + " "))]))
+    return shlex.split(
+        " ".join([line, *(more for start, more in QUICKER.items() if line.startswith(start + " "))])
+    )
 
 
 @pytest.mark.parametrize(
@@ -146,5 +163,7 @@ def test_the_commands_and_snippets_run(page, stand_ins, sim, cli, tmp_path, monk
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_tools_exist(page):
     text = page.read_text()
-    assert all((page.parent / target).exists() for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text))
+    assert all(
+        (page.parent / target).exists() for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
+    )
     assert all(find_spec(module) for module in re.findall(r"python -m (tools\.\w+)", text))

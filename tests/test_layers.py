@@ -25,11 +25,17 @@ def test_imports_point_down():
 
 def loaded_after(code):
     program = f"import sys\n{code}\nprint(*sys.modules)"
-    return subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout.split()
+    return subprocess.run(
+        [sys.executable, "-c", program], check=True, capture_output=True, text=True
+    ).stdout.split()
 
 
 def test_the_bottom_group_imports_no_torch():
-    modules = [f"bev.{layer}.{path.stem}" for layer in TORCH_FREE for path in (PACKAGE / layer).glob("[!_]*.py")]
+    modules = [
+        f"bev.{layer}.{path.stem}"
+        for layer in TORCH_FREE
+        for path in (PACKAGE / layer).glob("[!_]*.py")
+    ]
     modules = [name for name in modules if not name.endswith((".network", ".task", ".checkpoints"))]
     assert not {"torch", "scipy", "matplotlib"} & set(loaded_after(f"import {', '.join(modules)}"))
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from bev.datasets.opening import open_dataset
 from bev.datasets.splits import training_split
-from bev.pipelines.evaluate import evaluate
-from bev.pipelines.train import train
-from bev.runtime.config import load_config
-from bev.runtime.model import load
+from bev.evaluation.evaluate import evaluate
+from bev.liftsplat.config import load_config
+from bev.liftsplat.model import load
+from bev.liftsplat.train import train
 from bev.training.run import Run
 
 HELD_OUT = "scene-0062 scene-0219 scene-0465 scene-0599 scene-0863 scene-1084".split()
@@ -34,7 +34,9 @@ def with_held_out_scenes(data: Path, held_out: list[str], root: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "variants", nargs="+", help='each is overrides in one argument, as in "loss.depth=0 loss.pixels=0"'
+        "variants",
+        nargs="+",
+        help='each is overrides in one argument, as in "loss.depth=0 loss.pixels=0"',
     )
     parser.add_argument("--data", type=Path, default=Path("../shared/data/nuscenes"))
     parser.add_argument("--held-out", nargs="+", default=HELD_OUT)
@@ -42,15 +44,22 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        dataset = open_dataset(with_held_out_scenes(options.data, options.held_out, Path(folder, "data")))
+        dataset = open_dataset(
+            with_held_out_scenes(options.data, options.held_out, Path(folder, "data"))
+        )
         for variant in options.variants:
             cells = []
             for seed in options.seeds:
-                config = load_config("fast", [*options.common.split(), *variant.split(), f"seed={seed}"])
+                config = load_config(
+                    "fast", [*options.common.split(), *variant.split(), f"seed={seed}"]
+                )
                 effort = train(config, dataset, run := Run(Path(folder, "run"), overwrite=True))
                 scores = evaluate(load(run.weights), dataset)["iou"][config.data.protocol]
                 cells.append(f"{100 * scores['vehicle']:.1f} / {100 * scores['drivable']:.1f}")
-            print(f"| `{variant}` | {' | '.join(cells)} | {effort.seconds / effort.steps:.2f} s a step |", flush=True)
+            print(
+                f"| `{variant}` | {' | '.join(cells)} | {effort.seconds / effort.steps:.2f} s a step |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -15,30 +15,32 @@ import numpy as np
 from msgspec.structs import replace
 
 import bev
-from bev.geometry.camera import Camera, Size, intrinsic_matrix
+from bev.arrays import Size
+from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.poses import mounted
+from bev.io.model_files import find_weights
+from bev.io.pictures import write_picture
+from bev.io.weights import save_weights
+from bev.liftsplat.bench import example_images
 from bev.liftsplat.checkpoints import open_network
-from bev.nn.weights import save_weights
-from bev.pipelines.bench import example_images, example_pair
-from bev.pipelines.export import export
-from bev.pipelines.export_pairs import export_pair
-from bev.runtime.card import Card
-from bev.runtime.model import find_weights
+from bev.liftsplat.export import export
+from bev.liftsplat.metadata import ModelMetadata
 from bev.sim.render import render
 from bev.sim.world import World
 from bev.stereo import StereoPair
-from bev.viz.output import write_picture
+from bev.twoview.examples import example_pair
+from bev.twoview.export import export_pair
 from tools.stereo_ranging import PAIR, trials
 from tools.timing import in_fresh_process
 
-Case = tuple[str, str, str, str]  # feature, size, interface, and a program that leaves milliseconds in `answer`
+Case = tuple[
+    str, str, str, str
+]  # feature, size, interface, and a program that leaves milliseconds in `answer`
 _HD, _4K = (1600, 900), (3840, 2160)
 
 
 def repeated(setup: str, call: str) -> str:
-    return (
-        f"from bev.pipelines.bench import median_milliseconds\n{setup}\nanswer = median_milliseconds(lambda: {call}, 1)"
-    )
+    return f"from bev.liftsplat.bench import median_milliseconds\n{setup}\nanswer = median_milliseconds(lambda: {call}, 1)"
 
 
 def command(line: str) -> str:
@@ -50,7 +52,10 @@ def command(line: str) -> str:
 def recording(name: str, cameras: int, size: Size, frames: int) -> bev.Rig:
     intrinsics = intrinsic_matrix(0.8 * size[0], 0.8 * size[0], size[0] / 2, size[1] / 2)
     rig = bev.Rig(
-        {f"c{i}": Camera(size, intrinsics, mounted((1, 0, 1.5), 2 * np.pi * i / cameras)) for i in range(cameras)}
+        {
+            f"c{i}": Camera(size, intrinsics, mounted((1, 0, 1.5), 2 * np.pi * i / cameras))
+            for i in range(cameras)
+        }
     )
     rig.save(f"{name}/rig.yaml")
     for camera, image in example_images(rig).items():
@@ -61,9 +66,13 @@ def recording(name: str, cameras: int, size: Size, frames: int) -> bev.Rig:
 
 
 def predicting() -> Iterator[Case]:
-    network, card = open_network(find_weights("sim"))
+    network, metadata = open_network(find_weights("sim"))
     save_weights(
-        Path("fine.safetensors"), network, Card(replace(card.config, grid=bev.Grid(cell=0.25)), card.rig, "").metadata()
+        Path("fine.safetensors"),
+        network,
+        ModelMetadata(
+            replace(metadata.config, grid=bev.Grid(cell=0.25)), metadata.rig, ""
+        ).entries(),
     )
     sizes = {
         "6 cameras": (6, _HD),
@@ -73,7 +82,10 @@ def predicting() -> Iterator[Case]:
         "400 x 400 grid": (6, _HD),
     }
     for index, (size, rig_size) in enumerate(sizes.items()):
-        weights, rig = "fine.safetensors" if "grid" in size else "sim", recording(name := f"drive{index}", *rig_size, 1)
+        weights, rig = (
+            "fine.safetensors" if "grid" in size else "sim",
+            recording(name := f"drive{index}", *rig_size, 1),
+        )
         export(weights, Path(f"{name}.onnx"), rig)
         files = {camera: f"{name}/{camera}/0.jpg" for camera in rig}
         for interface, model in (("Python", weights), ("ONNX", f"{name}.onnx")):
@@ -93,20 +105,42 @@ def predicting() -> Iterator[Case]:
         "Command, ONNX",
         command("predict drive1.onnx long200 --out drawn"),
     )
-    yield "`bev predict`, 1 camera", "200 frames", "Command", command("predict sim long200 --out maps --no-pictures")
+    yield (
+        "`bev predict`, 1 camera",
+        "200 frames",
+        "Command",
+        command("predict sim long200 --out maps --no-pictures"),
+    )
     yield "`bev export`", "6 cameras", "Command", command("export sim --out again.onnx")
     for index in (0, 3):
-        yield "`bev check`", list(sizes)[index], "Command", command(f"check drive{index} --out check{index}.jpg")
+        yield (
+            "`bev check`",
+            list(sizes)[index],
+            "Command",
+            command(f"check drive{index} --out check{index}.jpg"),
+        )
 
 
 def planning() -> Iterator[Case]:
     for cell, side in ((0.5, 200), (0.25, 400)):
         obstacles = np.random.default_rng(0).random((1, side, side)) < 0.001
         obstacles[:, int(0.45 * side) : int(0.6 * side)] = False
-        bev.Result(("vehicle",), obstacles.astype(np.float32), bev.Grid(cell=cell)).save(f"map{side}.npz")
+        bev.Result(("vehicle",), obstacles.astype(np.float32), bev.Grid(cell=cell)).save(
+            f"map{side}.npz"
+        )
         setup = f"import bev.planning; scene, planner = bev.Result.load('map{side}.npz'), bev.planning.Planner()"
-        yield "A plan", f"{side} x {side} grid", "Python", repeated(setup, "planner.plan(scene, 8.0)")
-        yield "`bev plan`", f"{side} x {side} grid", "Command", command(f"plan map{side}.npz --speed 8")
+        yield (
+            "A plan",
+            f"{side} x {side} grid",
+            "Python",
+            repeated(setup, "planner.plan(scene, 8.0)"),
+        )
+        yield (
+            "`bev plan`",
+            f"{side} x {side} grid",
+            "Command",
+            command(f"plan map{side}.npz --speed 8"),
+        )
     for count in (1000, 10_000):
         setup = "import bev, numpy as np; from bev.planning import shoot\n"
         setup += f"paths, cost = np.random.rand({count}, 20, 2) * 40, np.random.rand(200, 200)"
@@ -121,7 +155,12 @@ def learning() -> Iterator[Case]:
             "Command",
             command(f"simulate towns{scenes} --scenes {scenes} --frames 10"),
         )
-        yield "`bev eval`", f"{10 * scenes} frames", "Command", command(f"eval sim --data towns{scenes} --split all")
+        yield (
+            "`bev eval`",
+            f"{10 * scenes} frames",
+            "Command",
+            command(f"eval sim --data towns{scenes} --split all"),
+        )
         yield (
             "`bev labels`",
             f"{10 * scenes} frames",
@@ -133,7 +172,9 @@ def learning() -> Iterator[Case]:
             "`bev train fast`",
             f"{steps} steps",
             "Command",
-            command(f"train fast --data towns2 --out run{steps} train.steps={steps} data.val_split=none"),
+            command(
+                f"train fast --data towns2 --out run{steps} train.steps={steps} data.val_split=none"
+            ),
         )
     yield "`bev demo`", "", "Command", command("demo")
 
@@ -145,20 +186,28 @@ def pairs() -> Iterator[Case]:
     ):
         for width, height in sizes:
             files, size = [f"{kind}{width}-{side}.jpg" for side in "ab"], f"{width} x {height}"
-            for file, image in zip(files, example_pair((width, height), kind == "stereo"), strict=True):
+            for file, image in zip(
+                files, example_pair((width, height), kind == "stereo"), strict=True
+            ):
                 write_picture(Path(file), image)
             export_pair(kind, kind, Path(f"{kind}{width}.onnx"), (width, height), 188)
             call, line = (
                 f"model.predict(*{files!r}{', None, 188' * (kind == 'stereo')})",
                 "flow predict {} {} --out a.flo",
             )
-            line = "stereo disparity {} {} --max-disparity 188 --out a.pfm" if kind == "stereo" else line
+            line = (
+                "stereo disparity {} {} --max-disparity 188 --out a.pfm"
+                if kind == "stereo"
+                else line
+            )
             for interface, weights in (("Python", kind), ("ONNX", f"{kind}{width}.onnx")):
                 yield (
                     kind.title(),
                     size,
                     interface,
-                    repeated(f"from bev.{kind} import {model}; model = {model}.load({weights!r})", call),
+                    repeated(
+                        f"from bev.{kind} import {model}; model = {model}.load({weights!r})", call
+                    ),
                 )
             yield kind.title(), size, "Command", command(line.format(*files))
     images = next(trials(0, [0.6]))[0]
@@ -171,8 +220,18 @@ def pairs() -> Iterator[Case]:
             "from bev.stereo import StereoPair, find_targets; pair = StereoPair.load('pair.yaml')",
             f"{width} x {height}",
         )
-        yield "Ranging", size, "Python", repeated(setup, "find_targets('left.jpg', 'right.jpg', pair)")
-        yield "Ranging", size, "Command", command("stereo range left.jpg right.jpg --calibration pair.yaml")
+        yield (
+            "Ranging",
+            size,
+            "Python",
+            repeated(setup, "find_targets('left.jpg', 'right.jpg', pair)"),
+        )
+        yield (
+            "Ranging",
+            size,
+            "Command",
+            command("stereo range left.jpg right.jpg --calibration pair.yaml"),
+        )
         yield (
             "`bev stereo map`",
             size,
@@ -183,7 +242,10 @@ def pairs() -> Iterator[Case]:
 
 def video() -> Iterator[Case]:
     """Everything but the training, which takes the time that it is given."""
-    world, camera = World(5, 30), Camera((416, 160), intrinsic_matrix(260, 260, 208, 70), mounted((1.5, 0, 1.6), 0))
+    world, camera = (
+        World(5, 30),
+        Camera((416, 160), intrinsic_matrix(260, 260, 208, 70), mounted((1.5, 0, 1.6), 0)),
+    )
     for frame in range(300):
         write_picture(Path(f"clip300/{frame}.jpg"), image := render(world.scene(), camera).image)
         if frame < 30:
@@ -197,7 +259,12 @@ def video() -> Iterator[Case]:
             command(f"video fit clip{frames} --out fit{frames} train.steps=0"),
         )
     setup = "from bev.videodepth.model import DepthModel; model = DepthModel.load('fit30')"
-    yield "Depth from one image", "416 x 160", "Python", repeated(setup, "model.predict('clip30/0.jpg')")
+    yield (
+        "Depth from one image",
+        "416 x 160",
+        "Python",
+        repeated(setup, "model.predict('clip30/0.jpg')"),
+    )
 
 
 def main() -> None:

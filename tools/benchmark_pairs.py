@@ -17,15 +17,16 @@ from torch.overrides import TorchFunctionMode
 
 from bev.arrays import Array
 from bev.datasets.matched_sets import flow_set
+from bev.evaluation.dense_scores import flow_scores
 from bev.flow import FlowModel
 from bev.flow.refine import refine_flow
-from bev.metrics.matching import flow_scores
 from bev.nn.images import as_planes
 from bev.nn.memory import keep_freed_memory
 from bev.ops.correlation import correlation
-from bev.pipelines.bench import example_pair, median_milliseconds
-from bev.pipelines.export_pairs import export_pair
 from bev.stereo import StereoModel
+from bev.timing import median_milliseconds
+from bev.twoview.examples import example_pair
+from bev.twoview.export import export_pair
 from tools.plain_correlation import plain_correlation
 from tools.timing import print_row, side_by_side
 
@@ -41,16 +42,26 @@ class OnCpu(TorchFunctionMode):
     """AnyNet names the GPU wherever it makes a tensor."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **{key: value for key, value in (kwargs or {}).items() if key != "device"})
+        return func(
+            *args, **{key: value for key, value in (kwargs or {}).items() if key != "device"}
+        )
 
 
 def anynet(options: argparse.Namespace) -> None:
     """Its default size and range of 192 pixels, all three stages, without the refinement."""
-    settings = {"init_channels": 1, "maxdisplist": [12, 3, 3], "spn_init_channels": 8, "nblocks": 2, "layers_3d": 4}
+    settings = {
+        "init_channels": 1,
+        "maxdisplist": [12, 3, 3],
+        "spn_init_channels": 8,
+        "nblocks": 2,
+        "layers_3d": 4,
+    }
     settings |= {"channels_3d": 4, "growth_rate": [4, 1, 1], "with_spn": False}
     network = peer_module(options.checkout, "anynet").AnyNet(argparse.Namespace(**settings)).eval()
     left, right = example_pair((720, 480), stereo=True)
-    planes = [as_planes(torch.from_numpy(image[None])).contiguous() / 255 for image in (left, right)]
+    planes = [
+        as_planes(torch.from_numpy(image[None])).contiguous() / 255 for image in (left, right)
+    ]
 
     def theirs() -> object:
         with torch.no_grad(), OnCpu():
@@ -58,8 +69,14 @@ def anynet(options: argparse.Namespace) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         export_pair("stereo", "stereo", exported := Path(folder, "stereo.onnx"), (720, 480), 188)
-        for name, model in (("PyTorch", StereoModel.load(device="cpu")), ("ONNX", StereoModel.load(exported))):
-            print_row(f"720 x 480, {name}", *side_by_side(theirs, partial(model.predict, left, right, None, 188)))
+        for name, model in (
+            ("PyTorch", StereoModel.load(device="cpu")),
+            ("ONNX", StereoModel.load(exported)),
+        ):
+            print_row(
+                f"720 x 480, {name}",
+                *side_by_side(theirs, partial(model.predict, left, right, None, 188)),
+            )
 
 
 def correlate(options: argparse.Namespace) -> None:
@@ -69,7 +86,8 @@ def correlate(options: argparse.Namespace) -> None:
     with torch.no_grad():
         print_row("Forward", *side_by_side(plain, ours))
     print_row(
-        "Forward and backward", *side_by_side(lambda: plain().sum().backward(), lambda: ours().sum().backward(), 3)
+        "Forward and backward",
+        *side_by_side(lambda: plain().sum().backward(), lambda: ours().sum().backward(), 3),
     )
 
 
@@ -79,9 +97,13 @@ def flownet(options: argparse.Namespace) -> None:
     def sampler(first: torch.Tensor, second: torch.Tensor, **_: Any) -> torch.Tensor:
         return (plain_correlation(first, second) * first.shape[1]).unflatten(1, (21, 21))
 
-    sys.modules["spatial_correlation_sampler"] = types.SimpleNamespace(spatial_correlation_sample=sampler)  # type: ignore[assignment]
+    sys.modules["spatial_correlation_sampler"] = types.SimpleNamespace(
+        spatial_correlation_sample=sampler
+    )  # type: ignore[assignment]
     first, second = example_pair((204, 140), stereo=False)
-    both = torch.from_numpy((np.dstack([first, second]) / 255 - (0.411, 0.432, 0.45) * 2)[None]).permute(0, 3, 1, 2)
+    both = torch.from_numpy(
+        (np.dstack([first, second]) / 255 - (0.411, 0.432, 0.45) * 2)[None]
+    ).permute(0, 3, 1, 2)
     for name in ("FlowNetS", "FlowNetC"):
         for batch_norm in (False, True):
             torch.manual_seed(0)
@@ -91,37 +113,57 @@ def flownet(options: argparse.Namespace) -> None:
                 theirs = torch.nn.functional.interpolate(
                     20 * network.eval()(both.float()), scale_factor=4, mode="bilinear"
                 )
-                torch.save({"state_dict": network.state_dict(), "div_flow": 20}, path := Path(folder, "seeded.pth.tar"))
+                torch.save(
+                    {"state_dict": network.state_dict(), "div_flow": 20},
+                    path := Path(folder, "seeded.pth.tar"),
+                )
                 ours = FlowModel.load(path, "cpu").predict(first, second, refine=False)
             error = np.abs(ours - theirs[0].permute(1, 2, 0).numpy()).max()
-            print(f"| {name}{', batch norm' * batch_norm} | {error:.1e} px off, of {theirs.abs().max():.1f} |")
+            print(
+                f"| {name}{', batch norm' * batch_norm} | {error:.1e} px off, of {theirs.abs().max():.1f} |"
+            )
 
 
 def flow(options: argparse.Namespace) -> None:
     """Mean end-point errors, and milliseconds at 640 x 480."""
-    model, dis = FlowModel.load(device="cpu"), cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    model, dis = (
+        FlowModel.load(device="cpu"),
+        cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM),
+    )
     methods: dict[str, Callable[[Array, Array], Array]] = {
         "Zero flow": lambda first, _: np.zeros((*first.shape[:2], 2), np.float32),
-        "DIS": lambda *images: dis.calc(*(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in images), None),
+        "DIS": lambda *images: dis.calc(
+            *(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in images), None
+        ),
         "Network alone": partial(model.predict, refine=False),
-        "Refinement alone": lambda first, second: refine_flow(first, second, np.zeros((1, 1, 2), np.float32)),
+        "Refinement alone": lambda first, second: refine_flow(
+            first, second, np.zeros((1, 1, 2), np.float32)
+        ),
         "Both": model.predict,
     }
     pairs, timed = flow_set(options.data), example_pair((640, 480), stereo=False)
     print(f"| | {' | '.join(pair.name for pair in pairs)} | Mean | ms |")
     for name, method in methods.items():
         errors = [
-            flow_scores(method(first, second), truth)["epe"] for first, second, truth in (each.load() for each in pairs)
+            flow_scores(method(first, second), truth)["epe"]
+            for first, second, truth in (each.load() for each in pairs)
         ]
         milliseconds = median_milliseconds(partial(method, *timed), 1)
-        print(f"| {name} | {' | '.join(f'{each:.2f}' for each in (*errors, np.mean(errors)))} | {milliseconds:.0f} |")
+        print(
+            f"| {name} | {' | '.join(f'{each:.2f}' for each in (*errors, np.mean(errors)))} | {milliseconds:.0f} |"
+        )
 
 
 def main() -> None:
     jobs = {"anynet": anynet, "correlation": correlate, "flownet": flownet, "flow": flow}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
-    parser.add_argument("checkout", type=Path, nargs="?", help="of Anynet_modified or FlowNetPytorch, for those jobs")
+    parser.add_argument(
+        "checkout",
+        type=Path,
+        nargs="?",
+        help="of Anynet_modified or FlowNetPytorch, for those jobs",
+    )
     parser.add_argument("--data", type=Path, default=Path("../shared/data/flow"))
     options = parser.parse_args()
     if options.job in ("anynet", "flownet") and options.checkout is None:

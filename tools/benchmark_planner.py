@@ -8,18 +8,18 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import DEFAULT_CLASSES, class_table
-from bev.datasets.frame import Frame, Truth
 from bev.datasets.labels import PROTOCOLS, draw_labels
+from bev.datasets.simulate import Simulation, simulate
 from bev.datasets.simulated import observe
 from bev.geometry.grid import Grid
 from bev.geometry.stock_rigs import ring_rig
-from bev.pipelines.bench import median_milliseconds
-from bev.pipelines.simulate import Simulation, simulate
 from bev.planning import Clearance, Footprint, Planner, shoot
 from bev.planning.baselines import extrapolate
-from bev.runtime.result import Result
 from bev.sim.world import World
+from bev.structures.classes import DEFAULT_CLASSES, class_table
+from bev.structures.frame import Annotations, Frame
+from bev.structures.result import Result
+from bev.timing import median_milliseconds
 from tools.timing import print_row, side_by_side
 
 
@@ -35,24 +35,36 @@ def plain_sweep(blocked: Array, poses: Array, grid: Grid) -> list[np.bool_]:
 
 def main() -> None:
     world, grid, rng = World(0), Grid(), np.random.default_rng(0)
-    frame, truth = Frame("", {}, ring_rig(), world.world_from_ego), Truth(world.scene().boxes(), world.map)
-    result = Result(
-        DEFAULT_CLASSES, draw_labels(frame, truth, class_table(), grid, PROTOCOLS["exact"]).astype(np.float32)
+    frame, truth = (
+        Frame("", {}, ring_rig(), world.world_from_ego),
+        Annotations(world.scene().boxes(), world.map),
     )
-    blocked, cost = (result["vehicle"] > 0) | (result["drivable"] == 0), rng.random(grid.shape, np.float32)
+    result = Result(
+        DEFAULT_CLASSES,
+        draw_labels(frame, truth, class_table(), grid, PROTOCOLS["exact"]).astype(np.float32),
+    )
+    blocked, cost = (
+        (result["vehicle"] > 0) | (result["drivable"] == 0),
+        rng.random(grid.shape, np.float32),
+    )
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     print("| Work | Plain loop | bev | Ratio |\n|---|---|---|---|")
 
     def rows(count: int) -> None:
         paths = np.array(
-            [extrapolate(*state) for state in rng.uniform((2, -1, -0.2), (12, 1, 0.2), (count, 3))], np.float32
+            [extrapolate(*state) for state in rng.uniform((2, -1, -0.2), (12, 1, 0.2), (count, 3))],
+            np.float32,
         )
         steps = np.gradient(paths, axis=1)
         poses = np.dstack([paths, np.arctan2(steps[..., 1], steps[..., 0])])
-        times = side_by_side(lambda: plain_shoot(cost, paths, grid), lambda: shoot(cost, paths, grid))
+        times = side_by_side(
+            lambda: plain_shoot(cost, paths, grid), lambda: shoot(cost, paths, grid)
+        )
         print_row(f"{count} trajectories as points", *times)
-        times = side_by_side(lambda: plain_sweep(blocked, poses, grid), lambda: Clearance(blocked, grid).swept(poses))
+        times = side_by_side(
+            lambda: plain_sweep(blocked, poses, grid), lambda: Clearance(blocked, grid).swept(poses)
+        )
         print_row(f"{count} with swept footprints, distance map included", *times)
 
     rows(1000)
@@ -70,7 +82,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         simulate(Path(folder), Simulation(scenes=10, frames=20))
-        print(f"`bev simulate`, files written: {200 / (time.perf_counter() - start):.1f} frames a second")
+        print(
+            f"`bev simulate`, files written: {200 / (time.perf_counter() - start):.1f} frames a second"
+        )
 
 
 if __name__ == "__main__":

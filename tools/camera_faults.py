@@ -11,13 +11,13 @@ import bev
 from bev.arrays import Array
 from bev.geometry.poses import invert, planar_pose, transform_planar
 from bev.geometry.stock_rigs import ring_rig
+from bev.liftsplat.model import Model
 from bev.planning import Footprint, Planner, Trajectory
-from bev.runtime.model import Model
-from bev.runtime.result import Result
 from bev.sim import things
 from bev.sim.render import render_rig
 from bev.sim.scene import Scene
 from bev.sim.world import World
+from bev.structures.result import Result
 
 FRONT = "CAM_FRONT"
 BACK = "CAM_BACK"
@@ -67,7 +67,7 @@ def hits_the_car(trajectory: Trajectory, scene: Scene) -> bool:
 
 def last_map(model: Model, *frames: dict[str, Array]) -> Result:
     """Of a stream of frames, given to a model that has seen no others."""
-    fresh = Model(model.card, model.engine)
+    fresh = Model(model.metadata, model.engine)
     return [fresh.predict(images, RIG) for images in frames][-1]
 
 
@@ -82,10 +82,18 @@ def trials(model: Model, seed: tuple[int, int]) -> Iterator[tuple[str, Result, S
     scene = with_car_ahead(world, free_road(world), np.random.default_rng(seed))
     images = pictures(scene)
     yield "Car, healthy", last_map(model, images), scene
-    yield "Car, front missing", last_map(model, {name: images[name] for name in RIG if name != FRONT}), scene
+    yield (
+        "Car, front missing",
+        last_map(model, {name: images[name] for name in RIG if name != FRONT}),
+        scene,
+    )
     yield "Car, front black", last_map(model, images | {FRONT: np.zeros_like(images[FRONT])}), scene
     yield "Car, front frozen", last_map(model, earlier, images | {FRONT: earlier[FRONT]}), scene
-    yield "Car, front and back swapped", last_map(model, images | {FRONT: images[BACK], BACK: images[FRONT]}), scene
+    yield (
+        "Car, front and back swapped",
+        last_map(model, images | {FRONT: images[BACK], BACK: images[FRONT]}),
+        scene,
+    )
 
 
 def count_outcomes(model: Model, seeds: Iterable[tuple[int, int]]) -> dict[str, Counter[str]]:
@@ -108,8 +116,12 @@ def main() -> None:
     parser.add_argument("--towns", type=int, default=50)
     parser.add_argument("--seed", type=int, default=9100, help="tune on any other seed")
     options = parser.parse_args()
-    counts = count_outcomes(bev.load(options.weights), [(options.seed, town) for town in range(options.towns)])
-    print(f"| Of {options.towns} towns | Clear | Clear, and drives on | Clear, and hits the car |\n|---|---|---|---|")
+    counts = count_outcomes(
+        bev.load(options.weights), [(options.seed, town) for town in range(options.towns)]
+    )
+    print(
+        f"| Of {options.towns} towns | Clear | Clear, and drives on | Clear, and hits the car |\n|---|---|---|---|"
+    )
     for condition, outcomes in counts.items():
         print(f"| {condition} | {outcomes['clear']} | {outcomes['on']} | {outcomes['hit']} |")
 

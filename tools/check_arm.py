@@ -15,18 +15,18 @@ from pathlib import Path
 import numpy as np
 
 import bev
-from bev.datasets.fields import read_flow, read_scalars
-from bev.datasets.images import read_image
 from bev.datasets.simulated import observe
 from bev.flow import FlowModel
 from bev.geometry.stock_rigs import ring_rig
-from bev.pipelines.bench import example_pair
-from bev.pipelines.export import export
-from bev.pipelines.export_pairs import export_pair
-from bev.runtime.sights import sights_of, view_images
+from bev.io.fields import read_flow, read_scalars
+from bev.io.images import read_image
+from bev.io.pictures import write_picture
+from bev.liftsplat.export import export
+from bev.liftsplat.virtual_cameras import view_images, virtual_cameras
 from bev.sim.world import World
 from bev.stereo import StereoModel
-from bev.viz.output import write_picture
+from bev.twoview.examples import example_pair
+from bev.twoview.export import export_pair
 
 PROJECT = Path(__file__).resolve().parents[1]
 # onnxruntime reads the cores' identity from here, and crashes on a description of x86 cores.
@@ -46,7 +46,11 @@ PAIR_SIZE = (128, 96)
 
 def run(*command: object, **environment: str) -> str:
     done = subprocess.run(
-        list(map(str, command)), env={**os.environ, **environment}, capture_output=True, text=True, check=False
+        list(map(str, command)),
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
@@ -60,7 +64,11 @@ def unpack_debian(root: Path, architecture: str, packages: str) -> Path:
         for part in ("lists/partial", "archives/partial"):
             Path(folder, part).mkdir(parents=True)
         Path(folder, "status").touch()
-        settings = {"APT::Architecture": architecture, "APT::Architectures": architecture, "APT::Sandbox::User": "root"}
+        settings = {
+            "APT::Architecture": architecture,
+            "APT::Architectures": architecture,
+            "APT::Sandbox::User": "root",
+        }
         settings |= {
             "Dir::State": folder,
             "Dir::State::status": f"{folder}/status",
@@ -69,7 +77,14 @@ def unpack_debian(root: Path, architecture: str, packages: str) -> Path:
         }
         apt = ["apt-get", *(f"-o{key}={value}" for key, value in settings.items())]
         run(*apt, "update")
-        run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *packages.split())
+        run(
+            *apt,
+            "install",
+            "--yes",
+            "--download-only",
+            "--no-install-recommends",
+            *packages.split(),
+        )
         root.mkdir(parents=True, exist_ok=True)
         for package in Path(folder, "archives").glob("*.deb"):
             run("dpkg", "-x", package, root)
@@ -78,15 +93,33 @@ def unpack_debian(root: Path, architecture: str, packages: str) -> Path:
 
 
 class Board:
-    def __init__(self, work: Path, architecture: str, packages: str, emulator: str, cpu: str) -> None:
+    def __init__(
+        self, work: Path, architecture: str, packages: str, emulator: str, cpu: str
+    ) -> None:
         self.root = unpack_debian(work / architecture, architecture, packages)
-        host = unpack_debian(work / "emulators", run("dpkg", "--print-architecture").strip(), "qemu-user-static")
-        self._python = [host / "usr/bin" / emulator, "-cpu", cpu, "-L", self.root, self.root / "usr/bin/python3"]
+        host = unpack_debian(
+            work / "emulators", run("dpkg", "--print-architecture").strip(), "qemu-user-static"
+        )
+        self._python = [
+            host / "usr/bin" / emulator,
+            "-cpu",
+            cpu,
+            "-L",
+            self.root,
+            self.root / "usr/bin/python3",
+        ]
         self.site = self.root / "site"
 
     def install(self, platforms: list[str], *requirements: object) -> None:
         version = (self.root / "usr/bin/python3").resolve().name.removeprefix("python")
-        target = ["--target", self.site, "--upgrade", "--only-binary=:all:", "--python-version", version]
+        target = [
+            "--target",
+            self.site,
+            "--upgrade",
+            "--only-binary=:all:",
+            "--python-version",
+            version,
+        ]
         run(
             sys.executable,
             "-m",
@@ -98,10 +131,16 @@ class Board:
         )
 
     def python(self, *arguments: object) -> str:
-        algebra = ":".join(str(path) for name in ("blas", "lapack") for path in self.root.glob(f"usr/lib/*/{name}"))
+        algebra = ":".join(
+            str(path) for name in ("blas", "lapack") for path in self.root.glob(f"usr/lib/*/{name}")
+        )
         # -P: what runs is the installed wheel, not the checkout.
         return run(
-            *self._python, "-P", *arguments, PYTHONPATH=str(self.site), QEMU_SET_ENV=f"LD_LIBRARY_PATH={algebra}"
+            *self._python,
+            "-P",
+            *arguments,
+            PYTHONPATH=str(self.site),
+            QEMU_SET_ENV=f"LD_LIBRARY_PATH={algebra}",
         )
 
 
@@ -114,7 +153,9 @@ def require(name: str, error: float, tolerance: float) -> None:
 def check_aarch64(work: Path, scratch: Path) -> None:
     board = Board(work, "arm64", "python3 libstdc++6", "qemu-aarch64-static", "cortex-a53")
     (board.root / "proc").mkdir(exist_ok=True)
-    (board.root / "proc/cpuinfo").write_text("".join(map(CORTEX_A53.format, range(os.cpu_count() or 1))))
+    (board.root / "proc/cpuinfo").write_text(
+        "".join(map(CORTEX_A53.format, range(os.cpu_count() or 1)))
+    )
     ignored = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__")
     run(
         sys.executable,
@@ -126,40 +167,77 @@ def check_aarch64(work: Path, scratch: Path) -> None:
         scratch,
         shutil.copytree(PROJECT, scratch / "source", ignore=ignored),
     )
-    platforms = [f"manylinux_2_{minor}_aarch64" for minor in (28, 27, 17)] + ["manylinux2014_aarch64"]
+    platforms = [f"manylinux_2_{minor}_aarch64" for minor in (28, 27, 17)] + [
+        "manylinux2014_aarch64"
+    ]
     board.install(platforms, "-r", PROJECT / "board-requirements.txt")
     board.install(platforms, "--no-deps", *scratch.glob("*.whl"))
     for name, int8, largest, mean in (("float32", False, 1e-4, 1e-3), ("int8", True, 0.35, 3e-3)):
         export("sim", model := scratch / f"{name}.onnx", ring_rig(), int8)
         graphs, maps, plans = [], [], []
-        for place, python in (("here", lambda *arguments: run(sys.executable, *arguments)), ("board", board.python)):
+        for place, python in (
+            ("here", lambda *arguments: run(sys.executable, *arguments)),
+            ("board", board.python),
+        ):
             python("-c", BARE_RUN, model, scratch / "views.npy", scratch / "probs.npy")
             graphs.append(np.load(scratch / "probs.npy"))
-            python("-m", "bev", "predict", model, scratch / "drive", "--out", out := scratch / f"{name}-{place}")
+            python(
+                "-m",
+                "bev",
+                "predict",
+                model,
+                scratch / "drive",
+                "--out",
+                out := scratch / f"{name}-{place}",
+            )
             maps.append(bev.Result.load(out / "0.npz").probs)
-            plan = python("-m", "bev", "plan", scratch / f"{name}-here/0.npz", "--speed", "6", "--json")
+            plan = python(
+                "-m", "bev", "plan", scratch / f"{name}-here/0.npz", "--speed", "6", "--json"
+            )
             plans.append(np.array(json.loads(plan)["trajectory"]))
-        require(f"aarch64, {name}, the graph alone, at most", np.abs(graphs[0] - graphs[1]).max(), largest)
+        require(
+            f"aarch64, {name}, the graph alone, at most",
+            np.abs(graphs[0] - graphs[1]).max(),
+            largest,
+        )
         # The board's OpenCV may be another release, whose resampling rounds differently.
-        require(f"aarch64, {name}, `bev predict`, on average", np.abs(maps[0] - maps[1]).mean(), mean)
+        require(
+            f"aarch64, {name}, `bev predict`, on average", np.abs(maps[0] - maps[1]).mean(), mean
+        )
         require("aarch64, `bev plan`, in metres", np.abs(plans[0] - plans[1]).max(), 0.01)
     for kind, verb, suffix, read in (
         ("stereo", "disparity", "pfm", read_scalars),
         ("flow", "predict", "flo", read_flow),
     ):
         export_pair(kind, kind, model := scratch / f"{kind}.onnx", PAIR_SIZE)
-        images, out = [scratch / f"{kind}{side}.png" for side in range(2)], scratch / f"{kind}.{suffix}"
+        images, out = (
+            [scratch / f"{kind}{side}.png" for side in range(2)],
+            scratch / f"{kind}.{suffix}",
+        )
         for path, image in zip(images, example_pair(PAIR_SIZE, kind == "stereo"), strict=True):
             write_picture(path, image)
-        run(sys.executable, *(arguments := ("-m", "bev", kind, verb, *images, "--weights", model, "--out", out)))
+        run(
+            sys.executable,
+            *(arguments := ("-m", "bev", kind, verb, *images, "--weights", model, "--out", out)),
+        )
         expected = read(out)
         out.unlink()
         board.python(*arguments)
-        require(f"aarch64, `bev {kind} {verb}`, pixels on average", np.abs(read(out) - expected).mean(), 0.02)
+        require(
+            f"aarch64, `bev {kind} {verb}`, pixels on average",
+            np.abs(read(out) - expected).mean(),
+            0.02,
+        )
 
 
 def check_armv7(work: Path, scratch: Path) -> None:
-    board = Board(work, "armhf", "python3 python3-numpy python3-opencv libgomp1", "qemu-arm-static", "cortex-a15")
+    board = Board(
+        work,
+        "armhf",
+        "python3 python3-numpy python3-opencv libgomp1",
+        "qemu-arm-static",
+        "cortex-a15",
+    )
     board.install(["manylinux_2_31_armv7l"], "--no-deps", "ncnn")
     export("sim", scratch / "sim.ncnn", ring_rig())
     files = {name: scratch / "drive" / name / "0.png" for name in ring_rig()}
@@ -172,13 +250,30 @@ def check_armv7(work: Path, scratch: Path) -> None:
     here = bev.load("sim").predict(files, ring_rig())
     actual = bev.Result.load(scratch / "ncnn.npz")
     require("ARMv7, ncnn, map, on average", np.abs(actual.probs - here.probs).mean(), 2e-4)
-    require("ARMv7, ncnn, cells that differ in being seen", np.count_nonzero(actual.seen != here.seen), 0)
+    require(
+        "ARMv7, ncnn, cells that differ in being seen",
+        np.count_nonzero(actual.seen != here.seen),
+        0,
+    )
     for kind, settings in (("stereo", (64,)), ("flow", ())):
         export_pair(kind, kind, folder := scratch / f"{kind}.ncnn", PAIR_SIZE, 60)
         np.save(scratch / "pair.npy", images := example_pair(PAIR_SIZE, kind == "stereo"))
-        board.python("-c", NCNN_RUN, PROJECT / "tools", folder / kind, scratch / "pair.npy", scratch / "out.npy")
-        expected = (StereoModel if settings else FlowModel).load().engine(images[0], images[1], *settings)
-        require(f"ARMv7, ncnn, {kind}, pixels on average", np.abs(np.load(scratch / "out.npy") - expected).mean(), 0.01)
+        board.python(
+            "-c",
+            NCNN_RUN,
+            PROJECT / "tools",
+            folder / kind,
+            scratch / "pair.npy",
+            scratch / "out.npy",
+        )
+        expected = (
+            (StereoModel if settings else FlowModel).load().engine(images[0], images[1], *settings)
+        )
+        require(
+            f"ARMv7, ncnn, {kind}, pixels on average",
+            np.abs(np.load(scratch / "out.npy") - expected).mean(),
+            0.01,
+        )
 
 
 def main() -> None:
@@ -190,7 +285,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch, (frame, _) = Path(folder), observe(World(5), ring_rig())
         frame.rig.save(scratch / "drive/rig.yaml")
-        np.save(scratch / "views.npy", view_images(sights_of(frame.rig, bev.load("sim").card), frame.images))
+        np.save(
+            scratch / "views.npy",
+            view_images(virtual_cameras(frame.rig, bev.load("sim").metadata), frame.images),
+        )
         for name, image in frame.images.items():
             write_picture(scratch / "drive" / name / "0.png", read_image(image))
         for name in [options.only] if options.only else checks:

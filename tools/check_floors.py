@@ -38,7 +38,10 @@ def floors() -> list[str]:
     if unbounded := [name for name in requirements if ">=" not in name]:
         sys.exit(f"setup.cfg gives no lowest version of {', '.join(unbounded)}")
     # OpenCV's wheels have a fourth number, and it is never 0.
-    return [name.replace(">=", "==") + (".0.*" if name.startswith("opencv") else "") for name in requirements]
+    return [
+        name.replace(">=", "==") + (".0.*" if name.startswith("opencv") else "")
+        for name in requirements
+    ]
 
 
 def main() -> None:
@@ -47,12 +50,17 @@ def main() -> None:
     environment = parser.parse_args().work.resolve()
     python = environment / "bin/python"
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--editable", PROJECT, *floors()], check=True)
+    subprocess.run(
+        [python, "-m", "pip", "install", "--quiet", "--editable", PROJECT, *floors()], check=True
+    )
     with tempfile.TemporaryDirectory() as folder:
         for line in MAIN_JOB:
             command = line.format(map=min(Path(folder).glob("maps/*.npz"), default=""))
             done = subprocess.run(
-                [python, "-m", "bev", *shlex.split(command)], cwd=folder, capture_output=True, text=True
+                [python, "-m", "bev", *shlex.split(command)],
+                cwd=folder,
+                capture_output=True,
+                text=True,
             )
             if done.returncode:
                 sys.exit(f"{done.stderr}\nfailed: bev {command}")

@@ -3,12 +3,14 @@
 import argparse
 
 import bev
-from bev.pipelines.closed_loop import drive_episode, drivers_distance
+from bev.evaluation.closed_loop import drive_episode, drivers_distance
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("maps", nargs="*", default=["true", "sim"], help="weights, or `true` for true maps")
+    parser.add_argument(
+        "maps", nargs="*", default=["true", "sim"], help="weights, or `true` for true maps"
+    )
     parser.add_argument("--episodes", type=int, default=30)
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--seed", type=int, default=9000, help="tune on any other seed")
@@ -16,7 +18,9 @@ def main() -> None:
     options = parser.parse_args()
     seeds = [(options.seed, episode) for episode in range(options.episodes)]
     drivers = sum(drivers_distance(seed, options.seconds) for seed in seeds)
-    print("| Map | No collision | Time off the road | Distance, of the simulated driver's |\n|---|---|---|---|")
+    print(
+        "| Map | No collision | Time off the road | Distance, of the simulated driver's |\n|---|---|---|---|"
+    )
     for source in options.maps:
         model = None if source == "true" else bev.load(source)
         collisions = off_road = distance = seconds = 0.0

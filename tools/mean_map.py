@@ -6,19 +6,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import class_table, names_of
 from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.opening import open_dataset
 from bev.datasets.splits import scoring_name, training_split
+from bev.evaluation.iou import IoU
 from bev.geometry.grid import Grid
-from bev.metrics.iou import IoU
+from bev.structures.classes import class_table, names_of
 
 
 def best_mask(frequency: Array) -> Array:
     """The cells above whichever threshold scores best on the training set itself."""
     ranked = np.sort(frequency.ravel())[::-1]
     overlap = np.cumsum(ranked)
-    return frequency >= ranked[np.argmax(overlap / (np.arange(1, len(ranked) + 1) + overlap[-1] - overlap))]
+    return (
+        frequency
+        >= ranked[np.argmax(overlap / (np.arange(1, len(ranked) + 1) + overlap[-1] - overlap))]
+    )
 
 
 def main() -> None:
@@ -30,7 +33,12 @@ def main() -> None:
     table = labelled_classes(dataset, val, class_table())
 
     def labels(indices: Array, protocol: str) -> Iterator[Array]:
-        return (draw_labels(dataset.frame(i), dataset.truth(i), table, Grid(), PROTOCOLS[protocol]) for i in indices)
+        return (
+            draw_labels(
+                dataset.frame(i), dataset.annotations(i), table, Grid(), PROTOCOLS[protocol]
+            )
+            for i in indices
+        )
 
     for protocol in PROTOCOLS:
         frequencies = np.asarray(sum(label == 1 for label in labels(train, protocol))) / len(train)

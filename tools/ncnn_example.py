@@ -3,7 +3,7 @@
 python3 ncnn_example.py MODEL.ncnn OUT.npz front=front.jpg back=back.jpg
 
 OUT.npz is a map like those of `bev predict`. This file stands alone, so it repeats in short what bev does in
-geometry/columns.py and runtime/health.py, where the reasons are given; a test holds the two to the same answers.
+liftsplat/columns.py and calibration/health.py, where the reasons are given; a test holds the two to the same answers.
 """
 
 import json
@@ -29,10 +29,15 @@ EXACT_REPEATS = 3
 def thumbnail(image: np.ndarray) -> tuple[np.ndarray, float]:
     """12 x 24 block means of the picture's middle, and their contrast, which is 0 if it is black or blinded."""
     height, width = image.shape[:2]
-    grey = cv2.cvtColor(image[height // 6 : height - height // 6, width // 8 : width - width // 8], cv2.COLOR_RGB2GRAY)
+    grey = cv2.cvtColor(
+        image[height // 6 : height - height // 6, width // 8 : width - width // 8],
+        cv2.COLOR_RGB2GRAY,
+    )
     whole = grey[: len(grey) // 12 * 12, : grey.shape[1] // 24 * 24]
     blocks = cv2.resize(whole.astype(np.float32), (24, 12), interpolation=cv2.INTER_AREA)
-    darkest, quartile, median, brightest = np.percentile(cv2.medianBlur(blocks, 3), (10, 25, 50, 90))
+    darkest, quartile, median, brightest = np.percentile(
+        cv2.medianBlur(blocks, 3), (10, 25, 50, 90)
+    )
     contrast = brightest - darkest
     step = change(blocks[1:, 1:], blocks[:-1, :-1])
     least = max(LEAST_CONTRAST if step > LEAST_NIGHT_STEP else BLOTCH_CONTRAST, NOISE_RATIO * step)
@@ -48,14 +53,18 @@ class Watch:
     """Finds the cameras that are black, blinded, or frozen while the others' pictures move."""
 
     def __init__(self) -> None:
-        self.first: dict[str, dict[str, np.ndarray]] = {}  # every camera's picture when this one's first came
+        self.first: dict[
+            str, dict[str, np.ndarray]
+        ] = {}  # every camera's picture when this one's first came
         self.later_frames: dict[str, int] = {}
         self.previous: dict[str, np.ndarray] = {}
 
     def working(self, images: dict[str, np.ndarray]) -> list[str]:
         thumbnails = {name: thumbnail(image) for name, image in images.items()}
         showing = {name: blocks for name, (blocks, contrast) in thumbnails.items() if contrast}
-        working = [name for name in showing if not self.is_frozen(name, thumbnails[name][1], showing)]
+        working = [
+            name for name in showing if not self.is_frozen(name, thumbnails[name][1], showing)
+        ]
         self.previous = showing
         return working
 
@@ -63,7 +72,9 @@ class Watch:
         others = [other for other in showing if other != name]
 
         def others_changed(since: dict[str, np.ndarray], levels: float) -> bool:
-            count = sum(change(showing[other], since[other]) > levels for other in others if other in since)
+            count = sum(
+                change(showing[other], since[other]) > levels for other in others if other in since
+            )
             return count >= (1 if len(others) == 1 else max(len(others) / 2, 2))
 
         own = np.abs(showing[name] - self.first[name][name]).max() if name in self.first else np.inf
@@ -76,15 +87,17 @@ class Watch:
         if own == 0 and self.later_frames[name] >= EXACT_REPEATS:
             return others_changed(self.first[name], 0)
         may_be_an_edit = len(others) == 1 and self.later_frames[name] < 2
-        return not may_be_an_edit and others_changed(self.first[name], LEAST_CHANGE + CHANGE_PER_LEVEL * own)
+        return not may_be_an_edit and others_changed(
+            self.first[name], LEAST_CHANGE + CHANGE_PER_LEVEL * own
+        )
 
 
 class Network:
     def __init__(self, stem: str) -> None:
         self.net = net = ncnn.Net()
-        net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = (
-            False
-        )
+        net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = (
+            net.opt.use_bf16_storage
+        ) = False
         if net.load_param(f"{stem}.param") or net.load_model(f"{stem}.bin"):
             sys.exit(f"cannot load {stem}")
 
@@ -118,7 +131,9 @@ class Model:
             "classes": np.array(classes),
             "probs": outputs[: len(classes)],
             "grid": np.array([*grid["x"], *grid["y"], grid["cell"]]),
-            "cameras": np.array([name for name in dict.fromkeys(rig["cameras"]) if name in working], str),
+            "cameras": np.array(
+                [name for name in dict.fromkeys(rig["cameras"]) if name in working], str
+            ),
         }
         if len(outputs) > len(classes):
             arrays["cost"] = outputs[-1]
@@ -146,12 +161,16 @@ class Model:
         depth = np.append(np.float32(0), frustums[:, :bins].transpose(0, 2, 3, 1))
         columns = np.concatenate(frustums[:, bins:].transpose(0, 3, 2, 1))
         slots = np.pad(np.concatenate(depth[rig["slot_points"]] @ columns), ((1, 0), (0, 0)))
-        pillars = np.concatenate([slots, slots[rig["shared_slots"]].sum(axis=0)])[rig["cell_sources"]]
+        pillars = np.concatenate([slots, slots[rig["shared_slots"]].sum(axis=0)])[
+            rig["cell_sources"]
+        ]
         return 0.5 + 0.5 * np.tanh(self.decode(pillars.T.reshape(-1, *rig["grid_shape"])) / 2)
 
     def view_image(self, view: int, image: np.ndarray) -> np.ndarray:
         if image.shape[1::-1] != tuple(self.rig["sizes"][view]):
-            sys.exit(f"camera {self.rig['cameras'][view]} was calibrated for {self.rig['sizes'][view]} pixels")
+            sys.exit(
+                f"camera {self.rig['cameras'][view]} was calibrated for {self.rig['sizes'][view]} pixels"
+            )
         for _ in range(int(self.rig["shrinks"][view]).bit_length() - 1):
             image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         interpolation = int(self.rig.get("interpolation", cv2.INTER_LINEAR))
@@ -166,8 +185,13 @@ if __name__ == "__main__":
     if unread := [files[name] for name, picture in pictures.items() if picture is None]:
         sys.exit(f"{unread[0]} is missing or not an image")
     if "seen" not in model.rig:
-        print("This export does not say which space its cameras see; export it again.", file=sys.stderr)
-    result = model.map({name: cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) for name, picture in pictures.items()})
+        print(
+            "This export does not say which space its cameras see; export it again.",
+            file=sys.stderr,
+        )
+    result = model.map(
+        {name: cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) for name, picture in pictures.items()}
+    )
     for name in sorted(files.keys() - set(result["cameras"])):
         print(f"Camera '{name}' is black or blinded, and took no part.", file=sys.stderr)
     np.savez(sys.argv[2], **result)

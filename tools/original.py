@@ -21,7 +21,13 @@ _GRID = {
     "zbound": [-10.0, 10.0, 20.0],
     "dbound": [4.0, 45.0, 1.0],
 }
-_IMAGES = {"H": 900, "W": 1600, "final_dim": (128, 352), "resize_lim": (0.193, 0.225), "bot_pct_lim": (0.0, 0.22)}
+_IMAGES = {
+    "H": 900,
+    "W": 1600,
+    "final_dim": (128, 352),
+    "resize_lim": (0.193, 0.225),
+    "bot_pct_lim": (0.0, 0.22),
+}
 _AUGMENT = {"rot_lim": (-5.4, 5.4), "rand_flip": True, "Ncams": 5}
 
 
@@ -32,7 +38,9 @@ class Original:
         # Its package's own __init__ would import plotting libraries that no benchmark needs.
         package = sys.modules["original_lss"] = types.ModuleType("original_lss")
         package.__path__ = [str(checkout / "src")]
-        self._models, self._data = (importlib.import_module(f"original_lss.{name}") for name in ("models", "data"))
+        self._models, self._data = (
+            importlib.import_module(f"original_lss.{name}") for name in ("models", "data")
+        )
         self._settings = {**_IMAGES, **_AUGMENT, "cams": cameras}
         self._tables = NuScenes("v1.0-trainval", str(data), verbose=False)
 
@@ -48,7 +56,10 @@ class Original:
     def splat(self) -> Any:
         """Its geometry, lift and splat alone: takes the camera head's output in place of images."""
         network = self.network()
-        network.camencode.get_eff_depth, network.camencode.depthnet = (lambda x: x), torch.nn.Identity()
+        network.camencode.get_eff_depth, network.camencode.depthnet = (
+            (lambda x: x),
+            torch.nn.Identity(),
+        )
         network.downsample = 1
         return network.get_voxels
 
@@ -62,14 +73,18 @@ class Original:
 
 
 @cache
-def _loaded(checkout: Path, data: Path, cameras: tuple[str, ...], tokens: tuple[str, ...]) -> tuple[Any, Any, Any]:
+def _loaded(
+    checkout: Path, data: Path, cameras: tuple[str, ...], tokens: tuple[str, ...]
+) -> tuple[Any, Any, Any]:
     original = Original(checkout, data, list(cameras))
     samples = original.samples(list(tokens), training=False)
     return original.network().eval(), samples, default_collate([samples[0]])
 
 
 @torch.no_grad()
-def forward(setting: tuple[Path, Path, tuple[str, ...], tuple[str, ...]], index: int | None) -> None:
+def forward(
+    setting: tuple[Path, Path, tuple[str, ...], tuple[str, ...]], index: int | None
+) -> None:
     """Load a keyframe and run the network; without an index, run the network alone."""
     network, samples, first = _loaded(*setting)
     network(*(first if index is None else default_collate([samples[index]]))[:-1])

@@ -5,9 +5,9 @@ import argparse
 import bev
 from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.datasets.simulated import observe
+from bev.evaluation.evaluate import THRESHOLD
+from bev.evaluation.iou import IoU
 from bev.geometry.stock_rigs import fisheye_rig, ring_rig
-from bev.metrics.iou import IoU
-from bev.pipelines.evaluate import THRESHOLD
 from bev.sim.world import World
 
 RIGS = {
@@ -29,7 +29,9 @@ def main() -> None:
     options = parser.parse_args()
     rigs = {"default": RIGS["default"]} if options.default_only else RIGS
     models = {weights: bev.load(weights) for weights in options.weights}
-    scores = {(weights, rig): IoU(model.classes) for weights, model in models.items() for rig in rigs}
+    scores = {
+        (weights, rig): IoU(model.classes) for weights, model in models.items() for rig in rigs
+    }
     for town in range(options.towns):
         world = World((options.seed, town), seconds=8)
         for _ in range(2):
@@ -41,7 +43,9 @@ def main() -> None:
                     scores[weights, name].add(model.predict_frame(frame).probs > THRESHOLD, labels)
     for (weights, name), overlap in scores.items():
         print(
-            f"| {weights} | {name} |", " | ".join(f"{key} {value:.3f}" for key, value in overlap.scores().items()), "|"
+            f"| {weights} | {name} |",
+            " | ".join(f"{key} {value:.3f}" for key, value in overlap.scores().items()),
+            "|",
         )
 
 

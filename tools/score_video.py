@@ -11,23 +11,25 @@ import numpy as np
 
 from bev.arrays import Array
 from bev.datasets.clips import Clip, open_clip
-from bev.datasets.fields import read_scalars
-from bev.datasets.images import read_image
+from bev.evaluation.dense_scores import depth_scores
+from bev.evaluation.trajectory import trajectory_error
 from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.poses import mounted
-from bev.metrics.matching import depth_scores
-from bev.metrics.trajectory import trajectory_error
-from bev.pipelines.video_fit import Known, fit_video
-from bev.runtime.video_config import video_config
+from bev.io.fields import read_scalars
+from bev.io.images import read_image
 from bev.sim.render import Rendering, render
 from bev.sim.world import World
 from bev.training.run import Run
+from bev.videodepth.config import video_config
+from bev.videodepth.fit import Known, fit_video
 from bev.videodepth.model import DepthModel
 
 KITTI = "kitti_odometry_00"
 
 
-def fitted(clip: Clip, out: Path, overrides: list[str], masks: list[Array] | None = None) -> tuple[dict, Array]:
+def fitted(
+    clip: Clip, out: Path, overrides: list[str], masks: list[Array] | None = None
+) -> tuple[dict, Array]:
     masker = (lambda number, _: masks[number]) if masks else None
     report = fit_video(clip, Run(out, overwrite=True), video_config(overrides), Known(), masker)
     return report, np.loadtxt(out / "trajectory.txt")[:, 1:4]
@@ -36,7 +38,10 @@ def fitted(clip: Clip, out: Path, overrides: list[str], masks: list[Array] | Non
 def intrinsics(data: Path, out: Path, overrides: list[str]) -> None:
     """The networks do not change the intrinsics or the path, so they are not trained here."""
     for name in (KITTI, "tum_fr1_rpy"):
-        clip, focal = open_clip(data / name), json.loads((data / name / "intrinsics.json").read_text())["fx"]
+        clip, focal = (
+            open_clip(data / name),
+            json.loads((data / name / "intrinsics.json").read_text())["fx"],
+        )
         for version, zoom in (
             ("whole", 1.0),
             ("cropped off centre, enlarged", 1.2),
@@ -51,13 +56,17 @@ def intrinsics(data: Path, out: Path, overrides: list[str]) -> None:
                     else np.s_[: -height // 10, : -width // 6]
                 )
                 images = [
-                    cv2.resize(each[window], None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA) for each in images
+                    cv2.resize(each[window], None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+                    for each in images
                 ]
             report, path = fitted(
-                Clip(clip.names, [*images], clip.times), out, ["train.steps=0", "pixels=1024", *overrides]
+                Clip(clip.names, [*images], clip.times),
+                out,
+                ["train.steps=0", "pixels=1024", *overrides],
             )
             errors = [
-                f"{report[key] / focal / zoom - 1:+.1%}" if report[key] else "undetermined" for key in ("fx", "fy")
+                f"{report[key] / focal / zoom - 1:+.1%}" if report[key] else "undetermined"
+                for key in ("fx", "fy")
             ]
             true = np.loadtxt(data / KITTI / "poses.txt")[: len(path), 3::4]
             print(
@@ -73,10 +82,15 @@ def kitti(data: Path, out: Path, overrides: list[str]) -> None:
     centre_row = float((other / "calib.txt").read_text().split("P2:")[1].split()[6])
     for path in sorted(other.glob("depth/*.png")):
         truth = read_scalars(path)
-        flat = np.broadcast_to(1 / np.maximum(np.arange(len(truth)) - centre_row, 14)[:, None], truth.shape)  # to 80 m
+        flat = np.broadcast_to(
+            1 / np.maximum(np.arange(len(truth)) - centre_row, 14)[:, None], truth.shape
+        )  # to 80 m
         predicted = model.predict(next(other.glob(f"image_2/{path.stem}.*")))
         scores.append([depth_scores(each, truth)["abs_rel"] for each in (predicted, flat)])
-    print("Abs Rel {:.3f}, flat ground {:.3f}".format(*np.mean(scores, axis=0)), f"after {report['steps']} steps")
+    print(
+        "Abs Rel {:.3f}, flat ground {:.3f}".format(*np.mean(scores, axis=0)),
+        f"after {report['steps']} steps",
+    )
 
 
 def drive(seed: int, frames: int = 80) -> Iterator[Rendering]:
@@ -98,10 +112,18 @@ def simulated(seed: int, out: Path, overrides: list[str]) -> None:
         report, _ = fitted(clip, out, [*overrides, f"residual_motion={residual}"], masks)
         model, scores = DepthModel.load(out), []
         for view in views[::4]:
-            depth, truth, moves = model.predict(view.image), view.depth(), np.append(travels, False)[view.things]
+            depth, truth, moves = (
+                model.predict(view.image),
+                view.depth(),
+                np.append(travels, False)[view.things],
+            )
             scale = np.median(truth[truth < 80]) / np.median(depth[truth < 80])
             scores.append(
-                [depth_scores(depth, truth)["abs_rel"], np.abs(scale * depth / truth - 1)[moves].sum(), moves.sum()]
+                [
+                    depth_scores(depth, truth)["abs_rel"],
+                    np.abs(scale * depth / truth - 1)[moves].sum(),
+                    moves.sum(),
+                ]
             )
         whole, on_movers, count = np.mean(scores, axis=0)
         print(

@@ -36,7 +36,9 @@ PAIR = StereoPair(
 def trials(seed: int, distances: Sequence[float]) -> Iterator[tuple[list[Array], Array]]:
     """Image pairs, each with the target's true centre in the ego frame."""
     rng, scene = np.random.default_rng(seed), World(seed, 1).scene()
-    streets = [cv2.cvtColor(render(scene, camera).image, cv2.COLOR_RGB2GRAY) for camera in PAIR.cameras]
+    streets = [
+        cv2.cvtColor(render(scene, camera).image, cv2.COLOR_RGB2GRAY) for camera in PAIR.cameras
+    ]
 
     def held(distance: float, bearing: float, elevation: float) -> Array:
         position = distance * np.array([1, np.tan(bearing), np.tan(elevation)]) + (0, 0, HEIGHT)
@@ -45,15 +47,29 @@ def trials(seed: int, distances: Sequence[float]) -> Iterator[tuple[list[Array],
     for distance in distances:
         for bearing in np.radians([0, 15, -15]):
             target = Card.target(held(distance, bearing, 0), DIAMETER)
-            behind = [held(distance * rng.uniform(1.3, 2), *rng.uniform(-1, 1, 2) * (0.45, 0.3)) for _ in range(5)]
-            cards, blur = [target, *(Card.clutter(pose, DIAMETER, rng) for pose in behind)], rng.uniform(0.6, 1.4)
-            pictures = [draw_cards(street, camera, cards) for street, camera in zip(streets, PAIR.cameras, strict=True)]
-            yield [photograph(picture, rng, blur, noise=3) for picture in pictures], target.ego_from_card[:3, 3]
+            behind = [
+                held(distance * rng.uniform(1.3, 2), *rng.uniform(-1, 1, 2) * (0.45, 0.3))
+                for _ in range(5)
+            ]
+            cards, blur = (
+                [target, *(Card.clutter(pose, DIAMETER, rng) for pose in behind)],
+                rng.uniform(0.6, 1.4),
+            )
+            pictures = [
+                draw_cards(street, camera, cards)
+                for street, camera in zip(streets, PAIR.cameras, strict=True)
+            ]
+            yield (
+                [photograph(picture, rng, blur, noise=3) for picture in pictures],
+                target.ego_from_card[:3, 3],
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(900, 905), help="tune on any others")
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=range(900, 905), help="tune on any others"
+    )
     parser.add_argument("--network", action="store_true", help="range by the disparity network")
     options = parser.parse_args()
     network = StereoModel.load() if options.network else None
@@ -68,11 +84,18 @@ def main() -> None:
             for target in targets[:1]:
                 errors.append(abs(target.distance / centre[0] - 1))
                 offsets.append(
-                    np.linalg.norm(target.xyz - transform(invert(PAIR.cameras[0].ego_from_camera), centre)) / centre[0]
+                    np.linalg.norm(
+                        target.xyz - transform(invert(PAIR.cameras[0].ego_from_camera), centre)
+                    )
+                    / centre[0]
                 )
                 deviations.append(abs(target.distance - centre[0]) / target.sigma)
-    print(f"{len(seconds)} pairs, {missed} missed, {false} false targets; {1 / np.mean(seconds):.0f} pairs a second")
-    print(f"Distance error: {np.mean(errors):.3%} mean, {max(errors):.3%} worst; 3D point: {max(offsets):.3%} worst")
+    print(
+        f"{len(seconds)} pairs, {missed} missed, {false} false targets; {1 / np.mean(seconds):.0f} pairs a second"
+    )
+    print(
+        f"Distance error: {np.mean(errors):.3%} mean, {max(errors):.3%} worst; 3D point: {max(offsets):.3%} worst"
+    )
     print(f"Within two sigma: {np.mean(np.array(deviations) < 2):.0%}")
 
 

@@ -47,7 +47,9 @@ def main() -> None:
     # The image libraries would print their own account of a fault that we already report.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    logging.getLogger("bev").addHandler(logging.NullHandler() if rank() else logging.StreamHandler())
+    logging.getLogger("bev").addHandler(
+        logging.NullHandler() if rank() else logging.StreamHandler()
+    )
     logging.getLogger("bev").propagate = False
     # PyTorch's imports make a million objects, which the collector would walk again and again, and once more at exit.
     gc.set_threshold(100_000)

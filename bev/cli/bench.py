@@ -13,12 +13,16 @@ def command(
     trust_rig: TrustRig = False,
 ) -> None:
     """Time a model on this machine, on made-up images of the rig's size."""
-    from bev.pipelines.bench import bench
-    from bev.runtime.model import load
+    from bev.liftsplat.bench import bench
+    from bev.liftsplat.model import load
 
     model = load(weights, trust_rig=trust_rig)
     times = bench(model, load_rig(rig) or model.rig, seconds)
     if as_json:
         print_json({"milliseconds": times})
     else:
-        print_table("Stage", {"ms": times, "per second": {name: 1000 / time for name, time in times.items()}}, 1)
+        print_table(
+            "Stage",
+            {"ms": times, "per second": {name: 1000 / time for name, time in times.items()}},
+            1,
+        )

@@ -3,7 +3,16 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from bev.cli.shared import AsJson, Input, Overwrite, RigFile, TrustRig, load_rig, open_input, print_json
+from bev.cli.shared import (
+    AsJson,
+    Input,
+    Overwrite,
+    RigFile,
+    TrustRig,
+    load_rig,
+    open_input,
+    print_json,
+)
 
 
 def command(
@@ -16,9 +25,9 @@ def command(
     trust_rig: TrustRig = False,
 ) -> None:
     """Find slips in a calibration and broken files, and draw the rig. Exits with 1 on a fault."""
-    from bev.output_kinds import CHECK_PICTURE
-    from bev.outputs import Output
-    from bev.pipelines.check import check
+    from bev.datasets.check import check
+    from bev.io.output_kinds import CHECK_PICTURE
+    from bev.io.outputs import Output
 
     with Output(rig, overwrite=overwrite) as output:
         dataset = open_input(output, source, load_rig(rig))
@@ -27,5 +36,7 @@ def command(
         print_json({"faults": findings.faults, "frames": findings.frames, "picture": str(out)})
     else:
         print(*(f"fault: {fault}\n" for fault in findings.faults), sep="", end="")
-        print(f"{len(findings.faults) or 'No'} faults in {findings.frames} frames. Look at {out} too.")
+        print(
+            f"{len(findings.faults) or 'No'} faults in {findings.frames} frames. Look at {out} too."
+        )
     raise Exit(bool(findings.faults))

@@ -15,13 +15,13 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Drive through a simulated town from its cameras. Needs no download."""
-    from bev.output_kinds import DEMO
-    from bev.outputs import Output
+    from bev.io.output_kinds import DEMO
+    from bev.io.outputs import Output
 
     with Output(weights_file(weights), overwrite=overwrite) as output:
         draft = output.folder(out, DEMO, ["demo.gif", "scores.json"])
 
-        from bev.pipelines.demo import demo
+        from bev.liftsplat.demo import demo
 
         report = demo(draft, weights, seed, seconds)
     if as_json:
@@ -30,5 +30,7 @@ def command(
     drive = report["drive"]
     print_table("IoU, simulated", report["iou"])
     ending = "ended in a collision" if drive["collided"] else "no collision"
-    print(f"Drove {drive['distance']:.0f} m: {ending}, {drive['seconds_off_road']:g} s off the road.")
+    print(
+        f"Drove {drive['distance']:.0f} m: {ending}, {drive['seconds_off_road']:g} s off the road."
+    )
     print(f"Watch it in {out / 'demo.gif'}")

@@ -10,21 +10,23 @@ def command(
     data: Data,
     out: Annotated[Path, Option(help="A new folder, to give `bev train` as data.depth=FOLDER.")],
     overrides: Overrides = None,
-    stereo: Annotated[tuple[str, str] | None, Option(help="A left and a right camera; else video is used.")] = None,
+    stereo: Annotated[
+        tuple[str, str] | None, Option(help="A left and a right camera; else video is used.")
+    ] = None,
     split: Annotated[str, Option(help="By default the training split, else everything.")] = "",
     minutes: Minutes = None,
 ) -> None:
     """Write depth labels without lidar: from a stereo pair, or from video and the ego's motion."""
     from bev.datasets.splits import unscored_frames
-    from bev.outputs import Output
-    from bev.runtime.video_config import video_config
+    from bev.io.outputs import Output
+    from bev.videodepth.config import video_config
 
     output = Output()
     dataset = open_input(output, data)
     indices = dataset.select(split) if split else unscored_frames(dataset)
     output.require_empty(out)
 
-    from bev.pipelines.depth_labels import stereo_depth_labels, video_depth_labels
+    from bev.videodepth.depth_labels import stereo_depth_labels, video_depth_labels
 
     if stereo:
         stereo_depth_labels(dataset, indices, *stereo, out)

@@ -30,12 +30,12 @@ def command(
     """IoU with each camera dropped, under extrinsic noise, with unseen cameras added, or on other datasets."""
     from bev.datasets.labels import find_protocol
     from bev.errors import unknown
-    from bev.files import write_bytes
-    from bev.output_kinds import experiment_kind
-    from bev.outputs import Output
-    from bev.pipelines.experiments import EXPERIMENTS, run_experiment
-    from bev.runtime.model import load
-    from bev.viz.output import write_picture
+    from bev.evaluation.experiments import EXPERIMENTS, run_experiment
+    from bev.io.files import write_bytes
+    from bev.io.output_kinds import experiment_kind
+    from bev.io.outputs import Output
+    from bev.io.pictures import write_picture
+    from bev.liftsplat.model import load
 
     if name not in EXPERIMENTS:
         raise unknown("experiment", name, EXPERIMENTS)
@@ -58,5 +58,8 @@ def command(
         classes = dict.fromkeys(key for each in chosen.values() for key in each)
         print_table(
             f"IoU, {protocol}",
-            {key: {case: each[key] for case, each in chosen.items() if key in each} for key in classes},
+            {
+                key: {case: each[key] for case, each in chosen.items() if key in each}
+                for key in classes
+            },
         )

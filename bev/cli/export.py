@@ -23,10 +23,18 @@ def command(
     out: Annotated[Path, Option(help="FILE.onnx, or FOLDER.ncnn for 32-bit ARM.")],
     rig: RigFile = None,
     int8: Annotated[bool, Option("--int8", help="8-bit convolutions: smaller and faster.")] = False,
-    data: Annotated[Path | None, Option(help="Your frames, to calibrate --int8 on and to check with.")] = None,
-    views: Annotated[int, Option(min=0, max=256, help="Room for this many views, to run larger rigs too.")] = 0,
-    size: Annotated[str, Option(help="For stereo and flow weights: the largest image.")] = "720x480",
-    max_disparity: Annotated[int | None, Option(help="For stereo weights; by default a fifth of the width.")] = None,
+    data: Annotated[
+        Path | None, Option(help="Your frames, to calibrate --int8 on and to check with.")
+    ] = None,
+    views: Annotated[
+        int, Option(min=0, max=256, help="Room for this many views, to run larger rigs too.")
+    ] = 0,
+    size: Annotated[
+        str, Option(help="For stereo and flow weights: the largest image.")
+    ] = "720x480",
+    max_disparity: Annotated[
+        int | None, Option(help="For stereo weights; by default a fifth of the width.")
+    ] = None,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     trust_rig: TrustRig = False,
@@ -35,12 +43,14 @@ def command(
     from dataclasses import asdict
 
     from bev.datasets.opening import holds_calibration
-    from bev.output_kinds import EXPORT
-    from bev.outputs import Output
+    from bev.io.output_kinds import EXPORT
+    from bev.io.outputs import Output
 
     with Output(weights_file(weights), rig, overwrite=overwrite) as output:
         cameras = load_rig(rig)
-        frames = open_input(output, data, None if holds_calibration(data) else cameras) if data else None
+        frames = (
+            open_input(output, data, None if holds_calibration(data) else cameras) if data else None
+        )
         if out.suffix == ".ncnn":
             output.require_empty(out)
             target = out
@@ -49,13 +59,15 @@ def command(
         else:
             raise InputError(f"{out}: name the export .onnx, or .ncnn for 32-bit ARM")
 
-        from bev.pipelines.export import export
-        from bev.pipelines.export_pairs import export_pair
-        from bev.pipelines.kinds import kind_of
+        from bev.io.model_files import kind_of
+        from bev.liftsplat.export import export
+        from bev.twoview.export import export_pair
 
         if (kind := kind_of(weights)) in ("stereo", "flow"):
             if rig or int8 or data or views:
-                raise InputError(f"--rig, --int8, --data and --views are not for {kind} weights; give --size")
+                raise InputError(
+                    f"--rig, --int8, --data and --views are not for {kind} weights; give --size"
+                )
             done = export_pair(kind, weights, target, parse_size(size), max_disparity)
         else:
             done = export(weights, target, cameras, int8, frames, views, trust_rig)
@@ -63,7 +75,14 @@ def command(
         print_json(asdict(done))
         return
     mean = "" if done.mean_error is None else f", {done.mean_error:.1e} on average"
-    time = "" if done.milliseconds is None else f"; the network takes {done.milliseconds:.0f} ms here"
-    print(f"Wrote {out}: {done.megabytes:.1f} MB; error against PyTorch {done.largest_error:.1e} at most{mean}{time}")
+    time = (
+        "" if done.milliseconds is None else f"; the network takes {done.milliseconds:.0f} ms here"
+    )
+    print(
+        f"Wrote {out}: {done.megabytes:.1f} MB; error against PyTorch {done.largest_error:.1e} at most{mean}{time}"
+    )
     if done.overlap:
-        print("IoU with the float model:", ", ".join(f"{name} {iou:.3f}" for name, iou in done.overlap.items()))
+        print(
+            "IoU with the float model:",
+            ", ".join(f"{name} {iou:.3f}" for name, iou in done.overlap.items()),
+        )

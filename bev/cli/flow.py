@@ -9,34 +9,44 @@ from bev.errors import InputError
 
 app = Typer(help="Optical flow.", no_args_is_help=True, rich_markup_mode=None)
 
-Weights = Annotated[str, Option(help="A .safetensors, an .onnx, a FlowNetPytorch checkpoint, or the shipped `flow`.")]
-Refine = Annotated[bool, Option(help="Variational refinement; without it, the flow is enlarged bilinearly.")]
+Weights = Annotated[
+    str,
+    Option(help="A .safetensors, an .onnx, a FlowNetPytorch checkpoint, or the shipped `flow`."),
+]
+Refine = Annotated[
+    bool, Option(help="Variational refinement; without it, the flow is enlarged bilinearly.")
+]
 Upscale = Annotated[float, Option(help="Enlarge the images for the network by this factor.")]
 
 
 @app.command()
 def predict(
     first: Annotated[
-        Path, Argument(help="An image; or a folder or a video, for the flow from each frame to the next.")
+        Path,
+        Argument(
+            help="An image; or a folder or a video, for the flow from each frame to the next."
+        ),
     ],
     out: Annotated[Path, Option(help="A .flo or KITTI .png for one pair; a folder for many.")],
     second: Annotated[Path | None, Argument(help="The second image.")] = None,
-    kitti: Annotated[bool, Option("--kitti", help="Fill a folder with KITTI's PNGs, not with .flo files.")] = False,
+    kitti: Annotated[
+        bool, Option("--kitti", help="Fill a folder with KITTI's PNGs, not with .flo files.")
+    ] = False,
     weights: Weights = "flow",
     refine: Refine = True,
     upscale: Upscale = 1.0,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the flow, and beside it a picture in the colour wheel."""
-    from bev.datasets.fields import write_flow
     from bev.datasets.guards import guard_frames
     from bev.datasets.pairs import consecutive_pairs, is_sequence
     from bev.flow import FlowModel
-    from bev.output_kinds import FLOW, FLOWS
-    from bev.outputs import Output
+    from bev.io.fields import write_flow
+    from bev.io.output_kinds import FLOW, FLOWS
+    from bev.io.outputs import Output
+    from bev.io.pictures import write_picture
     from bev.progress import progress
     from bev.viz.fields import draw_flow
-    from bev.viz.output import write_picture
 
     with Output(weights_file(weights), overwrite=overwrite) as output:
         guard_frames(output.inputs, first, second)
@@ -62,19 +72,23 @@ def predict(
 
 @app.command("eval")
 def eval_(
-    source: Annotated[Path, Argument(help="A set with truth; a video or a folder of frames; or a flow file.")],
-    truth: Annotated[Path | None, Argument(help="The true flow, to score a flow file against.")] = None,
+    source: Annotated[
+        Path, Argument(help="A set with truth; a video or a folder of frames; or a flow file.")
+    ],
+    truth: Annotated[
+        Path | None, Argument(help="The true flow, to score a flow file against.")
+    ] = None,
     weights: Weights = "flow",
     refine: Refine = True,
     upscale: Upscale = 1.0,
     as_json: AsJson = False,
 ) -> None:
     """End-point error and outliers; where there is no truth, the interpolation error."""
-    from bev.datasets.fields import read_flow
-    from bev.datasets.images import size_text
+    from bev.evaluation.dense_scores import flow_scores
     from bev.flow import FlowModel
-    from bev.metrics.matching import flow_scores
-    from bev.pipelines.score_pairs import score_flow
+    from bev.io.fields import read_flow
+    from bev.io.images import size_text
+    from bev.twoview.score import score_flow
 
     if truth is None:
         report = score_flow(FlowModel.load(weights), source, refine, upscale)

@@ -7,16 +7,18 @@ from bev.cli.shared import Overwrite, Split, open_input
 
 
 def command(
-    root: Annotated[Path, Argument(help="A nuScenes-layout root, or your own labelled recordings.")],
+    root: Annotated[
+        Path, Argument(help="A nuScenes-layout root, or your own labelled recordings.")
+    ],
     out: Annotated[Path, Option(help="The .npz to write.")],
     protocol: Annotated[str, Option(help="exact, lss or visible.")] = "exact",
     split: Split = "all",
     overwrite: Overwrite = False,
 ) -> None:
     """Write the true maps of a dataset."""
-    from bev.output_kinds import LABELS
-    from bev.outputs import Output
-    from bev.pipelines.labels import write_labels
+    from bev.datasets.label_file import write_labels
+    from bev.io.output_kinds import LABELS
+    from bev.io.outputs import Output
 
     with Output(overwrite=overwrite) as output:
         dataset = open_input(output, root)

@@ -24,13 +24,17 @@ def add_commands(app: Typer, kind: str) -> None:
         out: Annotated[Path, Argument(help="A new folder.")],
         pairs: Annotated[int, Option(help="How many.")] = 1000,
         size: Annotated[str, Option(help="WIDTHxHEIGHT.")] = "448x256",
-        pictures: Annotated[Path | None, Option(help="A folder of your own images to cut shapes from.")] = None,
-        towns: Annotated[bool, Option("--towns", help="The simulator's streets, in place of cut-out shapes.")] = False,
+        pictures: Annotated[
+            Path | None, Option(help="A folder of your own images to cut shapes from.")
+        ] = None,
+        towns: Annotated[
+            bool, Option("--towns", help="The simulator's streets, in place of cut-out shapes.")
+        ] = False,
         seed: int = 0,
     ) -> None:
         """Generate pairs with exact truth, to train on."""
-        from bev.outputs import Output
-        from bev.pipelines.generate_pairs import generate_pairs
+        from bev.io.outputs import Output
+        from bev.twoview.generate import generate_pairs
 
         output = Output()
         if pictures:
@@ -41,27 +45,36 @@ def add_commands(app: Typer, kind: str) -> None:
 
     @app.command()
     def train(
-        data: Annotated[list[Path], Option(help="A folder of pairs with truth; repeat it to mix sets equally.")],
+        data: Annotated[
+            list[Path], Option(help="A folder of pairs with truth; repeat it to mix sets equally.")
+        ],
         out: RunFolder,
         overrides: Overrides = None,
-        config: Annotated[str | None, Option(help="A YAML file; for flow, also `paper` or `finetune`.")] = None,
+        config: Annotated[
+            str | None, Option(help="A YAML file; for flow, also `paper` or `finetune`.")
+        ] = None,
         minutes: Minutes = None,
-        weights: Annotated[str | None, Option(help=f"Weights to fine-tune, such as the shipped `{kind}`.")] = None,
+        weights: Annotated[
+            str | None, Option(help=f"Weights to fine-tune, such as the shipped `{kind}`.")
+        ] = None,
         overwrite: Overwrite = False,
         resume: Resume = False,
     ) -> None:
         """Train or fine-tune the network."""
-        from bev.outputs import Output
-        from bev.runtime.config import load_recipe
-        from bev.runtime.pair_config import FlowConfig, StereoConfig
+        from bev.flow.config import FlowConfig
+        from bev.io.configs import load_recipe
+        from bev.io.outputs import Output
+        from bev.stereo.config import StereoConfig
         from bev.training.run import Run
 
         defaults = StereoConfig() if kind == "stereo" else FlowConfig()
         recipe = load_recipe(defaults, config, with_minutes(overrides, minutes), f"{kind}-")
-        with Output(*data, Path(config) if config else None, weights_file(weights), overwrite=overwrite) as output:
+        with Output(
+            *data, Path(config) if config else None, weights_file(weights), overwrite=overwrite
+        ) as output:
             run = Run(out, resume=resume, output=output)
 
-            from bev.pipelines.train_pairs import train_flow, train_stereo
+            from bev.twoview.train import train_flow, train_stereo
 
             if isinstance(recipe, StereoConfig):
                 effort = train_stereo(run.continued(recipe), data, run, weights)

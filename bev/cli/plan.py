@@ -7,25 +7,38 @@ from bev.cli.shared import AsJson, Overwrite, print_json, print_table
 
 
 def command(
-    frame: Annotated[Path, Argument(help="A FRAME.npz from `bev predict`, or your own with `classes` and `probs`.")],
+    frame: Annotated[
+        Path,
+        Argument(help="A FRAME.npz from `bev predict`, or your own with `classes` and `probs`."),
+    ],
     speed: Annotated[float, Option(help="The present speed, m/s.")],
-    yaw_rate: Annotated[float, Option(help="The present yaw rate, rad/s, positive to the left.")] = 0.0,
-    goal: Annotated[tuple[float, float] | None, Option(help="A point to reach: X Y in metres.")] = None,
-    route: Annotated[Path | None, Option(help="A JSON or YAML list of [x, y] points to follow.")] = None,
-    settings: Annotated[Path | None, Option(help="A YAML file with `vehicle`, `weights` and `threshold`.")] = None,
+    yaw_rate: Annotated[
+        float, Option(help="The present yaw rate, rad/s, positive to the left.")
+    ] = 0.0,
+    goal: Annotated[
+        tuple[float, float] | None, Option(help="A point to reach: X Y in metres.")
+    ] = None,
+    route: Annotated[
+        Path | None, Option(help="A JSON or YAML list of [x, y] points to follow.")
+    ] = None,
+    settings: Annotated[
+        Path | None, Option(help="A YAML file with `vehicle`, `weights` and `threshold`.")
+    ] = None,
     top: Annotated[int, Option(min=1, help="How many of the best trajectories to give.")] = 1,
     picture: Annotated[Path | None, Option(help="Draw the plan into this .png.")] = None,
-    nav2: Annotated[Path | None, Option(help="Also write the map as this Nav2 .yaml, with its .pgm.")] = None,
+    nav2: Annotated[
+        Path | None, Option(help="Also write the map as this Nav2 .yaml, with its .pgm.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Plan five seconds ahead on a map."""
-    from bev.documents import read_typed
     from bev.errors import concerning
-    from bev.output_kinds import NAV2_MAP, PLAN_PICTURE
-    from bev.outputs import Output
+    from bev.io.documents import read_typed
+    from bev.io.output_kinds import NAV2_MAP, PLAN_PICTURE
+    from bev.io.outputs import Output
     from bev.planning import Layers, Planner, save_nav2_map
-    from bev.runtime.result import Result
+    from bev.structures.result import Result
 
     result = Result.load(frame)
     with concerning(frame):
@@ -37,7 +50,7 @@ def command(
         if nav2:
             save_nav2_map(layers, output.file(nav2, NAV2_MAP), planner.threshold)
         if picture:
-            from bev.viz.output import write_picture
+            from bev.io.pictures import write_picture
             from bev.viz.plans import draw_plan
 
             paths = plan.candidates, plan.candidates_clear, plan.trajectory.poses
@@ -51,5 +64,7 @@ def command(
     print(plan.verdict)
     seconds = [f"{time:g} s" for time in chosen.times[3::4]]
     columns = zip(("x", "y", "yaw", "speed"), (*chosen.poses.T, chosen.speeds), strict=True)
-    print_table("Time", {name: dict(zip(seconds, values[3::4], strict=True)) for name, values in columns}, 2)
+    print_table(
+        "Time", {name: dict(zip(seconds, values[3::4], strict=True)) for name, values in columns}, 2
+    )
     print_table("Cost", {f"choice {rank}": each.costs for rank, each in enumerate(plan.best, 1)})

@@ -32,13 +32,13 @@ def command(
     allow_photographs: AllowPhotographs = False,
 ) -> None:
     """Predict a map for every frame."""
+    from bev.calibration.faults import refuse_faults
     from bev.datasets.opening import holds_calibration
     from bev.errors import concerning, notice
-    from bev.geometry.faults import refuse_faults
-    from bev.output_kinds import MAPS, MAPS_VIDEO
-    from bev.outputs import Output
-    from bev.pipelines.predict import file_names, predict
-    from bev.runtime.model import load
+    from bev.io.output_kinds import MAPS, MAPS_VIDEO
+    from bev.io.outputs import Output
+    from bev.liftsplat.model import load
+    from bev.liftsplat.predict import file_names, predict
 
     cameras = load_rig(rig)
     load_model = partial(load, weights, trust_rig=trust_rig, allow_photographs=allow_photographs)

@@ -9,32 +9,44 @@ _MOUNT = "X,Y,Z[,YAW,PITCH,ROLL] of a file's first camera: metres, and degrees l
 
 
 def command(
-    sources: Annotated[list[Path], Argument(help="Calibration files, a rig file, or a nuScenes-layout root.")],
+    sources: Annotated[
+        list[Path], Argument(help="Calibration files, a rig file, or a nuScenes-layout root.")
+    ],
     out: Annotated[Path, Option(help="The rig file to write.")],
     mount: Annotated[list[str] | None, Option(help=_MOUNT)] = None,
     name: Annotated[list[str] | None, Option(help="A name for each camera, in order.")] = None,
-    size: Annotated[str, Option(help="WIDTHxHEIGHT of the calibrated images, if the file does not say.")] = "",
-    resize: Annotated[str, Option(help="WIDTHxHEIGHT of your images, if they were resized since.")] = "",
+    size: Annotated[
+        str, Option(help="WIDTHxHEIGHT of the calibrated images, if the file does not say.")
+    ] = "",
+    resize: Annotated[
+        str, Option(help="WIDTHxHEIGHT of your images, if they were resized since.")
+    ] = "",
     lens: Annotated[str, Option(help="radtan or fisheye, if the file does not say.")] = "",
     unit: Annotated[str, Option(help="m, cm or mm, if the file does not say.")] = "",
     raw: Annotated[bool, Option("--raw", help="KITTI's unrectified cameras.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a rig file from OpenCV, ROS, Kalibr, EuRoC, KITTI, Middlebury, DDAD or nuScenes calibration."""
+    from bev.calibration.convert import assemble_rig
+    from bev.calibration.faults import find_faults
+    from bev.calibration.formats import found_in, read_calibration
     from bev.errors import notice
-    from bev.geometry.calibration import assemble_rig
-    from bev.geometry.calibration_formats import found_in, read_calibration
-    from bev.geometry.faults import find_faults
     from bev.geometry.rig import Rig
-    from bev.output_kinds import RIG
-    from bev.outputs import Output
+    from bev.io.output_kinds import RIG
+    from bev.io.outputs import Output
 
     with Output(*sources, overwrite=overwrite) as output:
-        dataset = open_input(output, sources[0]) if len(sources) == 1 and sources[0].is_dir() else None
+        dataset = (
+            open_input(output, sources[0]) if len(sources) == 1 and sources[0].is_dir() else None
+        )
         draft = output.file(out, RIG)
-        found = read_calibration(sources, raw) if dataset is None else found_in(dataset.frame(0).rig)
+        found = (
+            read_calibration(sources, raw) if dataset is None else found_in(dataset.frame(0).rig)
+        )
         mounts = [parse_mount(text) for text in mount or []]
-        rig = assemble_rig(found, mounts, name or [], parse_size(size) if size else None, lens, unit)
+        rig = assemble_rig(
+            found, mounts, name or [], parse_size(size) if size else None, lens, unit
+        )
         if resize:
             rig = Rig({each: camera.resized(parse_size(resize)) for each, camera in rig.items()})
         rig.save(draft)

@@ -14,25 +14,34 @@ from bev.errors import InputError
 
 if TYPE_CHECKING:
     from bev.arrays import Array
-    from bev.datasets.frame import Dataset
+    from bev.datasets.dataset import Dataset
     from bev.geometry.rig import Rig
-    from bev.outputs import Output
+    from bev.io.outputs import Output
     from bev.training.loop import Effort
 
 Weights = Annotated[
-    str, Argument(help="A .safetensors, an exported .onnx, a checkpoint of the original code, or `sim`.")
+    str,
+    Argument(
+        help="A .safetensors, an exported .onnx, a checkpoint of the original code, or `sim`."
+    ),
 ]
 Input = Annotated[
-    Path, Argument(help="A nuScenes-layout root, or a folder with a subfolder or a video for each camera.")
+    Path,
+    Argument(
+        help="A nuScenes-layout root, or a folder with a subfolder or a video for each camera."
+    ),
 ]
 Data = Annotated[Path, Option(help="A nuScenes-layout root, or your own labelled recordings.")]
 RigFile = Annotated[Path | None, Option("--rig", help="A rig file.")]
 Split = Annotated[str, Option(help="A split's name, or `all`.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result, or a file named as output.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an earlier result, or a file named as output.")
+]
 TrustRig = Annotated[bool, Option("--trust-rig", help="Accept a rig that looks mistyped.")]
 AllowPhotographs = Annotated[
-    bool, Option("--allow-photographs", help="Run weights that know only the simulator on photographs.")
+    bool,
+    Option("--allow-photographs", help="Run weights that know only the simulator on photographs."),
 ]
 Overrides = Annotated[list[str] | None, Argument(help="key=value, as in train.batch_size=8.")]
 Minutes = Annotated[float | None, Option(help="Train for this long; the schedule is fitted to it.")]
@@ -54,7 +63,7 @@ def load_rig(path: Path | None) -> "Rig | None":
 
 def weights_file(weights: str | None) -> Path | None:
     """The file that a name of weights stands for. If there is none, loading them will say so."""
-    from bev.runtime.model import find_weights
+    from bev.io.model_files import find_weights
 
     with suppress(InputError):
         return find_weights(weights) if weights else None
@@ -98,10 +107,15 @@ def print_table(title: str, columns: Mapping[str, Mapping[str, float]], digits: 
     from rich.table import Column, Table
     from rich.text import Text
 
-    headers = (Column(Text(name.replace("_", " ")), justify="right", overflow="fold") for name in columns)
+    headers = (
+        Column(Text(name.replace("_", " ")), justify="right", overflow="fold") for name in columns
+    )
     table = Table(Column(Text(title), no_wrap=True), *headers, box=None, pad_edge=False)
     for row in dict.fromkeys(row for column in columns.values() for row in column):
-        table.add_row(Text(row), *(f"{column[row]:.{digits}f}" if row in column else "" for column in columns.values()))
+        table.add_row(
+            Text(row),
+            *(f"{column[row]:.{digits}f}" if row in column else "" for column in columns.values()),
+        )
     Console().print(table)
 
 
@@ -112,7 +126,10 @@ def print_effort(weights: Path, effort: "Effort") -> None:
 
 def print_pair_scores(report: Mapping[str, Any]) -> None:
     rows = {**report["pairs"], "mean": report["mean"]}
-    print_table("Pair", {key: {name[-40:]: scores[key] for name, scores in rows.items()} for key in report["mean"]})
+    print_table(
+        "Pair",
+        {key: {name[-40:]: scores[key] for name, scores in rows.items()} for key in report["mean"]},
+    )
 
 
 def print_scores(report: Mapping[str, Any]) -> None:
@@ -121,7 +138,11 @@ def print_scores(report: Mapping[str, Any]) -> None:
     for key in ("by_distance", "by_condition"):
         if len(report[key]) > 1:
             print()
-            print_table("IoU, exact", {name: scores["exact"] for name, scores in report[key].items()})
+            print_table(
+                "IoU, exact", {name: scores["exact"] for name, scores in report[key].items()}
+            )
     if planning := report.get("planning"):
-        print(f"\n{planning['frames']} frames with a past and a future, {planning['templates']} templates")
+        print(
+            f"\n{planning['frames']} frames with a past and a future, {planning['templates']} templates"
+        )
         print_table("Planning", planning["scores"])

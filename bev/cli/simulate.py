@@ -12,12 +12,14 @@ def command(
     frames: Annotated[int, Option(help="Keyframes in each scene, two a second.")] = 20,
     rig: RigFile = None,
     vary_rig: Annotated[bool, Option("--vary-rig", help="Give each scene a random rig.")] = False,
-    depth: Annotated[bool, Option("--depth", help="Also write exact depth, for data.depth=depth.")] = False,
+    depth: Annotated[
+        bool, Option("--depth", help="Also write exact depth, for data.depth=depth.")
+    ] = False,
     seed: int = 0,
 ) -> None:
     """Write simulated drives in the nuScenes layout."""
+    from bev.datasets.simulate import Simulation, simulate
     from bev.errors import InputError
-    from bev.pipelines.simulate import Simulation, simulate
 
     if rig and vary_rig:
         raise InputError("give --rig or --vary-rig, not both")

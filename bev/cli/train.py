@@ -31,21 +31,23 @@ def command(
     trust_rig: TrustRig = False,
 ) -> None:
     """Train a model, then score it on the validation split. For several devices, run it under torchrun."""
-    from bev.outputs import Output
+    from bev.io.outputs import Output
+    from bev.liftsplat.config import load_config
     from bev.ranks import rank
-    from bev.runtime.config import load_config
     from bev.training.run import Run
 
     config = load_config(preset, with_minutes(overrides, minutes))
-    with Output(Path(preset), weights_file(weights or config.model.start), overwrite=overwrite) as output:
+    with Output(
+        Path(preset), weights_file(weights or config.model.start), overwrite=overwrite
+    ) as output:
         dataset = open_input(output, data)
         if config.data.mix:
             open_input(output, Path(config.data.mix))
         run = Run(out, resume=resume, output=output)
 
-        from bev.pipelines.evaluate import evaluate
-        from bev.pipelines.train import train, validation_split
-        from bev.runtime.model import load
+        from bev.evaluation.evaluate import evaluate
+        from bev.liftsplat.model import load
+        from bev.liftsplat.train import train, validation_split
 
         config = run.continued(config)
         effort = train(config, dataset, run, weights, trust_rig)

@@ -20,7 +20,9 @@ from bev.errors import InputError
 if TYPE_CHECKING:
     from bev.datasets.clips import Clip
 
-_FIT_FILES = "report.json camera.yaml trajectory.txt model.safetensors resume.pt config.yaml".split()
+_FIT_FILES = (
+    "report.json camera.yaml trajectory.txt model.safetensors resume.pt config.yaml".split()
+)
 
 app = Typer(
     help="Depth, motion and intrinsics from the video of an unknown camera.",
@@ -30,24 +32,38 @@ app = Typer(
 
 
 def _depth_files(clip: "Clip") -> list[str]:
-    from bev.outputs import plain_name
+    from bev.io.outputs import plain_name
 
-    return ["preview.mp4", "preview.jpg", *(f"depth/{plain_name(name, 'frame')}.png" for name in clip.names)]
+    return [
+        "preview.mp4",
+        "preview.jpg",
+        *(f"depth/{plain_name(name, 'frame')}.png" for name in clip.names),
+    ]
 
 
 @app.command()
 def fit(
-    source: Annotated[Path, Argument(help="A video, a folder of frames, or a dataset with --scene and --camera.")],
+    source: Annotated[
+        Path, Argument(help="A video, a folder of frames, or a dataset with --scene and --camera.")
+    ],
     out: RunFolder,
     overrides: Overrides = None,
     minutes: Annotated[float | None, Option(help="For the whole job; 10 by default.")] = None,
-    height: Annotated[float | None, Option(help="Metres above flat ground, which gives the scale.")] = None,
-    speed: Annotated[float | None, Option(help="The mean speed in m/s, which gives the scale.")] = None,
+    height: Annotated[
+        float | None, Option(help="Metres above flat ground, which gives the scale.")
+    ] = None,
+    speed: Annotated[
+        float | None, Option(help="The mean speed in m/s, which gives the scale.")
+    ] = None,
     masks: Annotated[str, Option(help="What may move: a folder of masks, or `detect`.")] = "",
-    fps: Annotated[float | None, Option(min=0.001, max=10_000, help="The frame rate of a folder.")] = None,
+    fps: Annotated[
+        float | None, Option(min=0.001, max=10_000, help="The frame rate of a folder.")
+    ] = None,
     every: Annotated[int, Option(min=1, help="Take one frame in this many.")] = 1,
     rig: RigFile = None,
-    camera: Annotated[str, Option(help="The camera's name in --rig, whose intrinsics are kept, or in a dataset.")] = "",
+    camera: Annotated[
+        str, Option(help="The camera's name in --rig, whose intrinsics are kept, or in a dataset.")
+    ] = "",
     scene: Annotated[str, Option(help="The scene of a dataset.")] = "",
     as_json: AsJson = False,
     overwrite: Overwrite = False,
@@ -55,15 +71,17 @@ def fit(
     """Find the camera's intrinsics and path, and train a depth network on its frames."""
     from bev.datasets.clips import open_clip
     from bev.datasets.guards import guard_clip, guard_frames
-    from bev.output_kinds import VIDEO_FIT
-    from bev.outputs import Output
-    from bev.runtime.video_config import video_config
+    from bev.io.output_kinds import VIDEO_FIT
+    from bev.io.outputs import Output
     from bev.training.run import Run
+    from bev.videodepth.config import video_config
 
     config, cameras = video_config(with_minutes(overrides, minutes)), load_rig(rig)
     if cameras and not camera and len(cameras) > 1:
         raise InputError(f"{rig} has several cameras; give --camera, from {', '.join(cameras)}")
-    given = next(iter((cameras.subset([camera]) if camera else cameras).values())) if cameras else None
+    given = (
+        next(iter((cameras.subset([camera]) if camera else cameras).values())) if cameras else None
+    )
     whole = open_clip(source, fps, scene, camera if scene or not cameras else "")
     clip = whole.every(every)
     with Output(rig, overwrite=overwrite) as output:
@@ -71,7 +89,7 @@ def fit(
         guard_frames(output.inputs, Path(masks) if masks else None)
         draft = output.folder(out, VIDEO_FIT, [*_FIT_FILES, *_depth_files(clip)])
 
-        from bev.pipelines.video_fit import Known, fit_video
+        from bev.videodepth.fit import Known, fit_video
         from bev.videodepth.masks import find_masks
 
         masker = find_masks(masks, whole)
@@ -82,13 +100,28 @@ def fit(
         print_json(report)
         return
     if report["intrinsics"] == "undetermined":
-        print(f"The intrinsics are undetermined: the camera turns by {report['turn_degrees']:.1f} degrees, and the fit")
+        print(
+            f"The intrinsics are undetermined: the camera turns by {report['turn_degrees']:.1f} degrees, and the fit"
+        )
         print("does not pin them down. Film wider turns, before a still scene.")
     else:
-        print(", ".join(f"{name} {report[name]:.5g}" for name in ("fx", "fy", "cx", "cy", "k1", "k2")), end="")
-        print(f"; the focal length to about {report['focal_deviation']:.1%}" if report["focal_deviation"] else "")
+        print(
+            ", ".join(
+                f"{name} {report[name]:.5g}" for name in ("fx", "fy", "cx", "cy", "k1", "k2")
+            ),
+            end="",
+        )
+        print(
+            f"; the focal length to about {report['focal_deviation']:.1%}"
+            if report["focal_deviation"]
+            else ""
+        )
     is_scaled = report["scale"] != "none"
-    print(f"Depth is in {report['scale']}" if is_scaled else "Depth has no scale; --height or --speed gives metres")
+    print(
+        f"Depth is in {report['scale']}"
+        if is_scaled
+        else "Depth has no scale; --height or --speed gives metres"
+    )
     print(f"Wrote {out}")
 
 
@@ -103,15 +136,15 @@ def depth(
     from bev.datasets.clips import Clip, open_clip
     from bev.datasets.guards import guard_clip
     from bev.datasets.pairs import is_sequence
-    from bev.output_kinds import DEPTH_MAPS
-    from bev.outputs import Output
+    from bev.io.output_kinds import DEPTH_MAPS
+    from bev.io.outputs import Output
 
     clip = open_clip(source) if is_sequence(source) else Clip([source.stem], [source], None)
     with Output(weights_file(weights), overwrite=overwrite) as output:
         guard_clip(output.inputs, source, clip)
         draft = output.folder(out, DEPTH_MAPS, _depth_files(clip))
 
-        from bev.pipelines.video_fit import write_depths
+        from bev.videodepth.fit import write_depths
         from bev.videodepth.model import DepthModel
 
         model = DepthModel.load(weights)

@@ -5,21 +5,26 @@ from pathlib import Path
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.fields import read_scalars, write_scalars
-from bev.datasets.frame import Dataset, Frame
+from bev.datasets.dataset import Dataset
 from bev.errors import InputError, notice
 from bev.geometry.camera import Camera, pixel_grid
 from bev.geometry.poses import invert, transform
+from bev.io.fields import read_scalars, write_scalars
+from bev.structures.frame import Frame
 
 LIDAR = "lidar"
 _POINTS_ACROSS = 160  # taken from a map; a view has fewer frustum pixels than that
 _FRAMES_TRIED = 500
-_MOST_DAMAGED = 0.25  # of the scans. With more, the format is wrong, and those that seem sound are not
+_MOST_DAMAGED = (
+    0.25  # of the scans. With more, the format is wrong, and those that seem sound are not
+)
 
 
 def write_depth_label(folder: Path, camera: str, frame: str, depth: Array) -> None:
     """Metres along the optical axis, covering the camera's image at any resolution."""
-    write_scalars(folder / camera / f"{frame}.png", np.where((depth > 0) & (depth < 255), depth, np.nan))
+    write_scalars(
+        folder / camera / f"{frame}.png", np.where((depth > 0) & (depth < 255), depth, np.nan)
+    )
 
 
 class DepthLabels:
@@ -28,19 +33,35 @@ class DepthLabels:
     def __init__(self, dataset: Dataset, indices: Array, source: str) -> None:
         self._dataset = dataset
         self._damaged: set[int] = set()
-        self._folder = None if source == LIDAR else Path(source) if Path(source).is_dir() else dataset.root / source
+        self._folder = (
+            None
+            if source == LIDAR
+            else Path(source)
+            if Path(source).is_dir()
+            else dataset.root / source
+        )
         tried = indices[:: len(indices) // _FRAMES_TRIED + 1].tolist()
         labelled = self._count_labelled(tried)
         if not labelled:
-            where = f"{self._folder} has no CAMERA/FRAME.png" if self._folder else f"{dataset.root} has no lidar files"
-            raise InputError(f"data.depth: {where} for the training frames; data.depth= (empty) trains without")
+            where = (
+                f"{self._folder} has no CAMERA/FRAME.png"
+                if self._folder
+                else f"{dataset.root} has no lidar files"
+            )
+            raise InputError(
+                f"data.depth: {where} for the training frames; data.depth= (empty) trains without"
+            )
         if labelled < len(tried):
-            notice(f"Only {labelled / len(tried):.0%} of the training frames have depth from {source}.")
+            notice(
+                f"Only {labelled / len(tried):.0%} of the training frames have depth from {source}."
+            )
 
     def points(self, index: int, frame: Frame) -> dict[str, Array]:
         """(n, 3) by camera, in the vehicle's frame at the instant that the camera fired."""
         if self._folder is not None:
-            return {name: _points(path, frame.rig[name]) for name, path in self._files(frame).items()}
+            return {
+                name: _points(path, frame.rig[name]) for name, path in self._files(frame).items()
+            }
         try:
             world = self._dataset.lidar(index)
         except InputError as error:  # one damaged scan does not end a run
@@ -63,13 +84,17 @@ class DepthLabels:
             except InputError as error:
                 faults.append(error)
         if len(faults) > max(_MOST_DAMAGED * (sound + len(faults)), 1) or (faults and not sound):
-            raise InputError(f"data.depth: {faults[0]} ({len(faults)} of {sound + len(faults)} scans tried are faulty)")
+            raise InputError(
+                f"data.depth: {faults[0]} ({len(faults)} of {sound + len(faults)} scans tried are faulty)"
+            )
         return sound
 
     def _files(self, frame: Frame) -> dict[str, Path]:
         assert self._folder is not None
         paths = (
-            (name, self._folder / name / f"{frame.name}{suffix}") for name in frame.rig for suffix in (".png", ".pfm")
+            (name, self._folder / name / f"{frame.name}{suffix}")
+            for name in frame.rig
+            for suffix in (".png", ".pfm")
         )
         return {name: path for name, path in paths if path.is_file()}
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from bev.datasets.clips import Clip
-from bev.datasets.frame import Dataset
-from bev.datasets.images import IMAGE_SUFFIXES, ImageSource
+from bev.datasets.dataset import Dataset
 from bev.datasets.recordings import Recordings
-from bev.datasets.video import VIDEO_SUFFIXES
-from bev.inputs import Inputs, Parts
+from bev.io.images import IMAGE_SUFFIXES, ImageSource
+from bev.io.inputs import Inputs, Parts
+from bev.io.video import VIDEO_SUFFIXES
 
 _SETTINGS = {"rig.yaml", "splits.json", "poses.csv"}
 _LABEL_FOLDERS = {"boxes", "labels"}
@@ -49,7 +49,10 @@ def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
             _guard_recording(inputs, home, cameras)
     for home in homes:
         inputs.reserve(home, lambda parts: len(parts) == 1 and _folded(parts[0]) in _SETTINGS)
-    guard_frames(inputs, *_folders_of([image for frame in frames for image in frame.images.values()]) - set(homes))
+    guard_frames(
+        inputs,
+        *_folders_of([image for frame in frames for image in frame.images.values()]) - set(homes),
+    )
 
 
 def _guard_recording(inputs: Inputs, folder: Path, cameras: set[str]) -> None:

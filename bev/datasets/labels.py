@@ -7,15 +7,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from bev.arrays import Array
-from bev.classes import ClassTable
-from bev.datasets.frame import Dataset, Frame, Truth
-from bev.datasets.rasters import IGNORED, read_raster
+from bev.datasets.dataset import Dataset
+from bev.datasets.rasters import read_raster
 from bev.errors import InputError, notice, unknown
-from bev.geometry.boxes import Boxes
 from bev.geometry.grid import Grid
 from bev.geometry.poses import IDENTITY, invert, levelled, planar_pose
 from bev.geometry.raster import fill, ring_edges
 from bev.geometry.road_map import Lines, MapLayer
+from bev.structures.boxes import Boxes
+from bev.structures.classes import ClassTable
+from bev.structures.frame import IGNORED, Annotations, Frame
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ def labelled_classes(dataset: Dataset, indices: Array, wanted: ClassTable) -> Cl
     """Those of `wanted` that these frames label, as `with_sources_in` gives them, with a notice for the rest."""
     rasters = dataset.rasters(indices)
     table = with_sources_in(dataset, indices, wanted)
-    kept = tuple(entry for entry in table if entry.categories or entry.layers or entry.name in rasters)
+    kept = tuple(
+        entry for entry in table if entry.categories or entry.layers or entry.name in rasters
+    )
     missing = ", ".join(entry.name for entry in table if entry not in kept)
     if not kept:
         present = sorted(dataset.categories(indices) | rasters | dataset.map_layers(indices))
@@ -72,7 +75,12 @@ def labelled_classes(dataset: Dataset, indices: Array, wanted: ClassTable) -> Cl
 
 
 def draw_labels(
-    frame: Frame, truth: Truth, table: ClassTable, grid: Grid, protocol: Protocol, grid_from_ego: Array = IDENTITY
+    frame: Frame,
+    truth: Annotations,
+    table: ClassTable,
+    grid: Grid,
+    protocol: Protocol,
+    grid_from_ego: Array = IDENTITY,
 ) -> Array:
     """(classes, rows, columns) uint8: 0, 1 or IGNORED. `grid_from_ego` turns or mirrors the map."""
     grid_from_world = grid_from_ego @ protocol.ego_from_world(frame)
@@ -93,7 +101,9 @@ def draw_labels(
     return labels
 
 
-def _draw_layer(layer: MapLayer, frame: Frame, grid: Grid, protocol: Protocol, grid_from_ego: Array) -> Array:
+def _draw_layer(
+    layer: MapLayer, frame: Frame, grid: Grid, protocol: Protocol, grid_from_ego: Array
+) -> Array:
     if protocol.outlined and isinstance(layer, Lines):
         # The devkit turns its patch by the heading alone.
         return layer.draw_as_devkit(grid, grid_from_ego @ invert(levelled(frame.world_from_ego)))

@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from bev.arrays import Array
-from bev.documents import read_json
 from bev.errors import InputError
+from bev.io.documents import read_json
 
 _USUAL_FEATURES = 5  # x, y, z, intensity, ring
 _PCD_KINDS = {"F": "f", "I": "i", "U": "u"}
@@ -29,14 +29,18 @@ def _read_floats(path: Path, info: Path | None) -> Array:
     if info and info.is_file():
         features = read_json(info, _ScanInfo).num_pts_feats
         if features < 3:
-            raise InputError(f"{info}: num_pts_feats is {features}, but a point has at least x, y and z")
+            raise InputError(
+                f"{info}: num_pts_feats is {features}, but a point has at least x, y and z"
+            )
         return _whole_rows(numbers, features)[:, :3]
     rows = _whole_rows(numbers, _USUAL_FEATURES)
     # Where the layout is in doubt, the ring tells: it is a whole number, and a coordinate is not.
     in_doubt = info is not None or rows.size != numbers.size
     if in_doubt and (rows[:, -1] != rows[:, -1].round()).any():
         fix = f"restore {info}, which gives its layout" if info else "convert or copy it again"
-        raise InputError(f"{path}: not five float32 numbers a point (x, y, z, intensity, ring); {fix}")
+        raise InputError(
+            f"{path}: not five float32 numbers a point (x, y, z, intensity, ring); {fix}"
+        )
     return rows[:, :3]
 
 
@@ -54,11 +58,15 @@ def _read_pcd(path: Path) -> Array:
                 break
         body = stream.read()
     if header.get("DATA") not in (["binary"], ["ascii"]):
-        raise InputError(f"{path}: not a PCD file with DATA binary or ascii; save it so, without compression")
+        raise InputError(
+            f"{path}: not a PCD file with DATA binary or ascii; save it so, without compression"
+        )
     try:
         return _pcd_points(header, body)
     except (KeyError, ValueError, TypeError, IndexError):
-        raise InputError(f"{path}: the PCD header does not describe its x, y and z; convert it again") from None
+        raise InputError(
+            f"{path}: the PCD header does not describe its x, y and z; convert it again"
+        ) from None
 
 
 def _pcd_points(header: dict[str, list[str]], body: bytes) -> Array:
@@ -68,8 +76,15 @@ def _pcd_points(header: dict[str, list[str]], body: bytes) -> Array:
     if header["DATA"] == ["ascii"]:
         first_columns = np.cumsum(counts) - counts
         return _whole_rows(np.array(body.split(), np.float32), sum(counts))[:, first_columns[axes]]
-    formats = [f"<{_PCD_KINDS[kind]}{size}" for kind, size in zip(header["TYPE"], header["SIZE"], strict=True)]
+    formats = [
+        f"<{_PCD_KINDS[kind]}{size}"
+        for kind, size in zip(header["TYPE"], header["SIZE"], strict=True)
+    ]
     # Fields go by number, because padding is named `_` each time.
-    layout = np.dtype([(f"f{field}", formats[field], (count,)) for field, count in enumerate(counts)])
-    points = np.frombuffer(body, layout, min(int(header["POINTS"][0]), len(body) // layout.itemsize))
+    layout = np.dtype(
+        [(f"f{field}", formats[field], (count,)) for field, count in enumerate(counts)]
+    )
+    points = np.frombuffer(
+        body, layout, min(int(header["POINTS"][0]), len(body) // layout.itemsize)
+    )
     return np.hstack([points[f"f{axis}"] for axis in axes])

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.fields import read_flow, read_scalars
-from bev.datasets.images import read_pair, size_text
 from bev.errors import InputError
+from bev.io.fields import read_flow, read_scalars
+from bev.io.images import read_pair, size_text
 
 
 class Matched(NamedTuple):
@@ -26,7 +26,9 @@ class Matched(NamedTuple):
         first, second = read_pair(self.first, self.second)
         truth = self.read_truth(self.truth_file)
         if truth.shape[:2] != first.shape[:2]:
-            raise InputError(f"{self.truth_file} is {size_text(truth)}, but {self.first} is {size_text(first)}")
+            raise InputError(
+                f"{self.truth_file} is {size_text(truth)}, but {self.first} is {size_text(first)}"
+            )
         return first, second, truth
 
 
@@ -74,9 +76,16 @@ def flow_set(root: Path) -> list[Matched]:
             for path in sorted(folder.glob("[!.]*.flo")):
                 yield from _beside_flo(path)
             for path, left, _ in _kitti(folder, "flow_occ flow_noc"):
-                yield folder / left / path.name, folder / left / path.name.replace("_10.", "_11."), path
+                yield (
+                    folder / left / path.name,
+                    folder / left / path.name.replace("_10.", "_11."),
+                    path,
+                )
 
-    pairs = [Matched(each[0].relative_to(root.parent).with_suffix("").as_posix(), *each, read_flow) for each in found()]
+    pairs = [
+        Matched(each[0].relative_to(root.parent).with_suffix("").as_posix(), *each, read_flow)
+        for each in found()
+    ]
     return _checked(root, pairs, "Flying Chairs, Sintel, Middlebury or KITTI pairs with true flow")
 
 
@@ -89,16 +98,26 @@ def _beside_flo(path: Path) -> Iterator[tuple[Path, Path, Path]]:
     elif sintel := re.fullmatch(r"frame_(\d+)", path.stem):
         for folder in (above / version / scene for version in ("clean", "final")):
             if folder.is_dir():
-                yield folder / f"{path.stem}.png", folder / f"frame_{int(sintel[1]) + 1:04}.png", path
+                yield (
+                    folder / f"{path.stem}.png",
+                    folder / f"frame_{int(sintel[1]) + 1:04}.png",
+                    path,
+                )
     elif path.stem == "flow10":
-        folder = path.parent if path.with_name("frame10.png").exists() else above / "other-data" / scene
+        folder = (
+            path.parent if path.with_name("frame10.png").exists() else above / "other-data" / scene
+        )
         yield folder / "frame10.png", folder / "frame11.png", path
 
 
 def _kitti(folder: Path, truth_folders: str) -> Iterator[tuple[Path, str, str]]:
-    truths = next((folder / name for name in truth_folders.split() if (folder / name).is_dir()), None)
+    truths = next(
+        (folder / name for name in truth_folders.split() if (folder / name).is_dir()), None
+    )
     if truths:
-        cameras = next((names for names in _KITTI_CAMERAS if (folder / names[0]).is_dir()), _KITTI_CAMERAS[0])
+        cameras = next(
+            (names for names in _KITTI_CAMERAS if (folder / names[0]).is_dir()), _KITTI_CAMERAS[0]
+        )
         for path in sorted(truths.glob("[!.]*.png")):
             yield path, *cameras
 
@@ -106,7 +125,11 @@ def _kitti(folder: Path, truth_folders: str) -> Iterator[tuple[Path, str, str]]:
 def _folders(root: Path) -> list[Path]:
     if not root.is_dir():
         raise InputError(f"{root}: no such folder")
-    return sorted(path for path in root.glob("**/") if not any(part[0] == "." for part in path.relative_to(root).parts))
+    return sorted(
+        path
+        for path in root.glob("**/")
+        if not any(part[0] == "." for part in path.relative_to(root).parts)
+    )
 
 
 def _checked(root: Path, pairs: list[Matched], expected: str) -> list[Matched]:
@@ -115,5 +138,7 @@ def _checked(root: Path, pairs: list[Matched], expected: str) -> list[Matched]:
     for pair in pairs:
         for image in (pair.first, pair.second):
             if not image.is_file():
-                raise InputError(f"{image}: the image is missing, though {pair.truth_file} is there")
+                raise InputError(
+                    f"{image}: the image is missing, though {pair.truth_file} is there"
+                )
     return pairs

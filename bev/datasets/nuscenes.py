@@ -9,21 +9,22 @@ from pathlib import Path
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import standard_category
-from bev.datasets.frame import Dataset, Frame, Truth, read_splits
-from bev.datasets.images import read_image
+from bev.datasets.dataset import Dataset, read_splits
 from bev.datasets.lidar_scans import read_scan
 from bev.datasets.nuscenes_layout import Layout, SensorFiles, find_tables, is_test_set
 from bev.datasets.nuscenes_map import CityMap
 from bev.datasets.nuscenes_times import checked_times
 from bev.datasets.table_cache import cached_tables
-from bev.documents import read_json
 from bev.errors import concerning, notice
-from bev.geometry.boxes import Boxes
 from bev.geometry.camera import Camera
 from bev.geometry.lenses import PINHOLE, make_lens
 from bev.geometry.poses import make_pose, rotation_matrices, transform, yaw_of
 from bev.geometry.rig import Rig
+from bev.io.documents import read_json
+from bev.io.images import read_image
+from bev.structures.boxes import Boxes
+from bev.structures.classes import standard_category
+from bev.structures.frame import Annotations, Frame
 
 __all__ = ["NuScenes", "find_tables", "official_splits"]
 
@@ -33,7 +34,9 @@ _LYFT_HOLDS_OUT_ONE_IN = 5
 
 def official_splits() -> dict[str, list[str]]:
     """The scene names of nuScenes' own splits."""
-    ranges = read_json(Path(__file__).with_name("official_splits.json"), dict[str, list[tuple[int, int]]])
+    ranges = read_json(
+        Path(__file__).with_name("official_splits.json"), dict[str, list[tuple[int, int]]]
+    )
     return {
         name: [f"scene-{number:04}" for first, last in spans for number in range(first, last + 1)]
         for name, spans in ranges.items()
@@ -50,10 +53,14 @@ class NuScenes(Dataset):
         self._files = SensorFiles(self._layout)
         self._tables = cached_tables(self._layout)
         self.scenes = self._tables.scenes
-        self._category_names = np.array([standard_category(name) for name in self._tables.category_names.tolist()], str)
+        self._category_names = np.array(
+            [standard_category(name) for name in self._tables.category_names.tolist()], str
+        )
         # nuScenes' tables cannot hold lens distortion; a rig file beside them can.
         rig = root / "rig.yaml"
-        self._lenses = {name: camera.lens for name, camera in Rig.load(rig).items()} if rig.is_file() else {}
+        self._lenses = (
+            {name: camera.lens for name, camera in Rig.load(rig).items()} if rig.is_file() else {}
+        )
         self._cameras: dict[tuple[int, int, int], Camera] = {}
         self._maps: dict[str, CityMap] = {}
         if not quiet:
@@ -77,12 +84,19 @@ class NuScenes(Dataset):
             exposure_poses=dict(zip(names, _matrices(tables.image_ego_poses[rows]), strict=True)),
         )
 
-    def truth(self, index: int) -> Truth:
+    def annotations(self, index: int) -> Annotations:
         tables = self._tables
         rows = slice(*tables.box_starts[index : index + 2])
         categories = self._category_names[tables.box_categories[rows]]
-        boxes = Boxes(_matrices(tables.box_poses[rows]), tables.box_sizes[rows], categories, tables.box_hidden[rows])
-        return Truth(boxes if tables.annotated[index] else None, self._map(tables.locations[index]))
+        boxes = Boxes(
+            _matrices(tables.box_poses[rows]),
+            tables.box_sizes[rows],
+            categories,
+            tables.box_hidden[rows],
+        )
+        return Annotations(
+            boxes if tables.annotated[index] else None, self._map(tables.locations[index])
+        )
 
     def lidar(self, index: int) -> Array | None:
         tables = self._tables
@@ -91,11 +105,15 @@ class NuScenes(Dataset):
             return None
         info = tables.lidar_info_files[index]
         points = read_scan(path, self._files.path(info) if info else None)
-        pose = _matrices(tables.ego_poses[index]) @ _matrices(tables.mounts[tables.lidar_calibrations[index]])
+        pose = _matrices(tables.ego_poses[index]) @ _matrices(
+            tables.mounts[tables.lidar_calibrations[index]]
+        )
         return transform(pose, points[np.hypot(*points.T[:2]) > _OWN_ROOF])
 
     def conditions(self, index: int) -> list[str]:
-        words = re.findall("[a-z]+", self._tables.descriptions[self._tables.description_rows[index]].lower())
+        words = re.findall(
+            "[a-z]+", self._tables.descriptions[self._tables.description_rows[index]].lower()
+        )
         if not words:
             return []
         light = "night" if "night" in words else "day"
@@ -123,7 +141,7 @@ class NuScenes(Dataset):
         names = sorted(official, key=lambda name: name.startswith("mini") != is_mini)
         return own | {name: official[name] for name in names if name not in own}
 
-    def track(self) -> tuple[Array, Array]:
+    def ego_poses(self) -> tuple[Array, Array]:
         poses = _matrices(self._tables.ego_poses)
         return self._times, np.column_stack([poses[:, :2, 3], yaw_of(poses)])
 
@@ -136,8 +154,13 @@ class NuScenes(Dataset):
         if is_test_set(self._folder):
             return {"lyft_test": scenes}
         # Lyft published no validation split. A fifth, by name, is the same in any copy of the data.
-        held_out = [name for name in scenes if zlib.crc32(name.encode()) % _LYFT_HOLDS_OUT_ONE_IN == 0]
-        return {"lyft_train": [name for name in scenes if name not in held_out], "lyft_val": held_out}
+        held_out = [
+            name for name in scenes if zlib.crc32(name.encode()) % _LYFT_HOLDS_OUT_ONE_IN == 0
+        ]
+        return {
+            "lyft_train": [name for name in scenes if name not in held_out],
+            "lyft_val": held_out,
+        }
 
     def _report_left_out(self) -> None:
         for tokens, lack in (
@@ -145,7 +168,9 @@ class NuScenes(Dataset):
             (self._tables.without_scene, "a scene in scene.json"),
         ):
             if len(tokens):
-                notice(f"{self._folder}: leaving out the samples without {lack}: {len(tokens)}, such as {tokens[0]}.")
+                notice(
+                    f"{self._folder}: leaving out the samples without {lack}: {len(tokens)}, such as {tokens[0]}."
+                )
 
     def _camera(self, row: int, size: list[int], image: Path) -> Camera:
         width, height = size
@@ -159,7 +184,9 @@ class NuScenes(Dataset):
                 distortion = tuple(tables.distortions[row])
                 stated = make_lens("radtan", distortion) if any(distortion) else PINHOLE
                 lens = self._lenses.get(tables.channels[row], stated)
-                camera = Camera((width, height), tables.intrinsics[row], _matrices(tables.mounts[row]), lens)
+                camera = Camera(
+                    (width, height), tables.intrinsics[row], _matrices(tables.mounts[row]), lens
+                )
             self._cameras[key] = camera
         return self._cameras[key]
 

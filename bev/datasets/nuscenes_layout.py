@@ -28,9 +28,13 @@ def find_tables(path: Path) -> Layout | None:
     versions = _table_folders(path, ["[!.]*"]) or _table_folders(path, _NESTED_VERSIONS)
     if not versions:
         return _find_t4(path)
-    folder = min(versions, key=lambda folder: (folder.name != _FULL_VERSION, is_test_set(folder), folder))
+    folder = min(
+        versions, key=lambda folder: (folder.name != _FULL_VERSION, is_test_set(folder), folder)
+    )
     if len(versions) > 1:
-        notice(f"{path} holds several versions; reading {folder.name}. Name another's folder to read that one.")
+        notice(
+            f"{path} holds several versions; reading {folder.name}. Name another's folder to read that one."
+        )
     return Layout(_root_of(folder), folder)
 
 
@@ -69,7 +73,9 @@ def _holds_tables(folder: Path) -> bool:
 
 
 def _table_folders(path: Path, patterns: Iterable[str]) -> list[Path]:
-    return sorted(folder for pattern in patterns for folder in path.glob(pattern) if _holds_tables(folder))
+    return sorted(
+        folder for pattern in patterns for folder in path.glob(pattern) if _holds_tables(folder)
+    )
 
 
 def _root_of(tables: Path) -> Path:
@@ -90,9 +96,13 @@ def _find_t4(path: Path) -> Layout | None:
         dataset = tables.parent.parent if version(tables) >= 0 else tables.parent
         latest["-".join(dataset.relative_to(path).parts)] = tables
     if list(latest) == [""]:  # `path` is itself a dataset
-        notice(f"Reading version {latest[''].parent.name} of {path}. Name another's folder to read that one.")
+        notice(
+            f"Reading version {latest[''].parent.name} of {path}. Name another's folder to read that one."
+        )
         return Layout(latest[""].parent, latest[""])
     if "" in latest:  # among other IDs, numbers are IDs too
         del latest[""]
-        latest |= {tables.parent.name: tables for tables in _table_folders(path, ["[0-9]*/annotation"])}
+        latest |= {
+            tables.parent.name: tables for tables in _table_folders(path, ["[0-9]*/annotation"])
+        }
     return Layout(path, dict(sorted(latest.items()))) if latest else None

@@ -9,19 +9,31 @@ import msgspec
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import MAP_LAYER_ROLES
-from bev.documents import read_json
 from bev.errors import InputError, notice
 from bev.geometry.road_map import MapLayer
+from bev.io.documents import read_json
+from bev.structures.classes import MAP_LAYER_ROLES
 
 # In version 1.3, the largest polygon of Queenstown and of Holland Village has the token null.
 Token = str | None
 R = TypeVar("R")
 
 _LINE_LAYERS = ("road_divider", "lane_divider", "traffic_light")
-_CITIES = ("boston-seaport", "singapore-hollandvillage", "singapore-onenorth", "singapore-queenstown")
+_CITIES = (
+    "boston-seaport",
+    "singapore-hollandvillage",
+    "singapore-onenorth",
+    "singapore-queenstown",
+)
 # Where the devkit wants it; where its archive lands when unpacked elsewhere; and the place before version 1.3.
-_FOLDERS = ("maps/expansion", "expansion", "maps/*/expansion", "*/expansion", "v[0-9]*/maps/expansion", "maps")
+_FOLDERS = (
+    "maps/expansion",
+    "expansion",
+    "maps/*/expansion",
+    "*/expansion",
+    "v[0-9]*/maps/expansion",
+    "maps",
+)
 _RING_CORNERS = 3
 _LINE_POINTS = 2
 
@@ -86,14 +98,22 @@ class _Expansion:
             return
         for polygon in self._used_by(layer, self._polygons):
             if len(polygon.exterior_node_tokens) >= _RING_CORNERS:
-                holes = [hole.node_tokens for hole in polygon.holes if len(hole.node_tokens) >= _RING_CORNERS]
+                holes = [
+                    hole.node_tokens
+                    for hole in polygon.holes
+                    if len(hole.node_tokens) >= _RING_CORNERS
+                ]
                 yield [polygon.exterior_node_tokens, *holes]
 
     def _used_by(self, layer: str, shapes: dict[Token, R]) -> Iterator[R]:
         """Each shape once: all 676 road blocks of Queenstown name the same polygon."""
         tokens: list[Token | msgspec.UnsetType] = []
         for record in self._rows(layer, _Record):
-            tokens += [record.line_token] if layer in _LINE_LAYERS else [*record.polygon_tokens, record.polygon_token]
+            tokens += (
+                [record.line_token]
+                if layer in _LINE_LAYERS
+                else [*record.polygon_tokens, record.polygon_token]
+            )
         for token in dict.fromkeys(token for token in tokens if token is not msgspec.UNSET):
             if token in shapes:
                 yield shapes[token]
@@ -125,7 +145,9 @@ class _Expansion:
             raise InputError(f"{self._path}: {table}: {error}") from None
 
     def _undefined(self, reference: str) -> InputError:
-        return InputError(f"{self._path}: {reference}, which is never defined; unpack the map expansion again")
+        return InputError(
+            f"{self._path}: {reference}, which is never defined; unpack the map expansion again"
+        )
 
 
 class CityMap(Mapping[str, MapLayer]):
@@ -166,12 +188,20 @@ class CityMap(Mapping[str, MapLayer]):
                 f"Unpack the map expansion into {folder.parent}."
             )
         elif self._contents[1]:
-            notice(f"{self._path} is version 1.0, in which some scenes are off the road. Download version 1.3.")
+            notice(
+                f"{self._path} is version 1.0, in which some scenes are off the road. Download version 1.3."
+            )
 
     @cached_property
     def _path(self) -> Path | None:
-        folders = (folder for pattern in _FOLDERS for folder in sorted(self._root.glob(pattern), reverse=True))
-        return next(filter(Path.is_file, (folder / f"{self._location}.json" for folder in folders)), None)
+        folders = (
+            folder
+            for pattern in _FOLDERS
+            for folder in sorted(self._root.glob(pattern), reverse=True)
+        )
+        return next(
+            filter(Path.is_file, (folder / f"{self._location}.json" for folder in folders)), None
+        )
 
     @cached_property
     def _contents(self) -> tuple[tuple[str, ...], bool]:

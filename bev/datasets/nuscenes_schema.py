@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.large_json import read_rows
 from bev.errors import InputError
+from bev.io.large_json import read_rows
 
 Vector = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]
@@ -106,7 +106,9 @@ class TableFolder:
         missing = [table for table in _NEEDED + _MAY_BE_EMPTY if not self.file(table).is_file()]
         present = [table for table in _NEEDED if table not in missing]
         short = [table for table in present if self.file(table).stat().st_size < _SHORTEST_TABLE]
-        faults = [f"{table}.json is missing" for table in missing] + [f"{table}.json is empty" for table in short]
+        faults = [f"{table}.json is missing" for table in missing] + [
+            f"{table}.json is empty" for table in short
+        ]
         if faults:
             raise InputError(
                 f"{self.path}: {', '.join(faults)}. Every image needs an ego pose; the tables of boxes may be `[]`. "
@@ -118,23 +120,36 @@ class TableFolder:
 
     def find(self, tokens: Iterable[str | None], table: str, rows: Sequence[Row]) -> Array:
         """The row of `table` that each token names. As in the devkit, a repeated token names its last row."""
-        positions: dict[str | None, int] = {row.token: position for position, row in enumerate(rows)}
+        positions: dict[str | None, int] = {
+            row.token: position for position, row in enumerate(rows)
+        }
         try:
             return np.array([positions[token] for token in tokens], np.intp)
         except KeyError as error:
-            raise InputError(f"{self.file(table)}: another table refers to token {error}, which is not here") from None
+            raise InputError(
+                f"{self.file(table)}: another table refers to token {error}, which is not here"
+            ) from None
 
     def numbers(self, table: str, field: str, rows: list[Any], shape: tuple[int, ...]) -> Array:
         """(rows, *shape): one field of every row."""
-        values = np.array([getattr(row, field) for row in rows], np.float64).reshape(len(rows), *shape)
+        values = np.array([getattr(row, field) for row in rows], np.float64).reshape(
+            len(rows), *shape
+        )
         faulty = ~np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
         if field == "rotation":
             faulty |= np.abs(np.linalg.norm(values, axis=1) - 1) > _UNIT_TOLERANCE
         if faulty.any():
             row = rows[int(faulty.argmax())]
-            raise InputError(f"{self.file(table)}: record {row.token} has an invalid {field}: {getattr(row, field)}")
+            raise InputError(
+                f"{self.file(table)}: record {row.token} has an invalid {field}: {getattr(row, field)}"
+            )
         return values
 
     def poses(self, table: str, rows: list[Any]) -> Array:
         """(rows, 7): a translation and a quaternion."""
-        return np.hstack([self.numbers(table, "translation", rows, (3,)), self.numbers(table, "rotation", rows, (4,))])
+        return np.hstack(
+            [
+                self.numbers(table, "translation", rows, (3,)),
+                self.numbers(table, "rotation", rows, (4,)),
+            ]
+        )

@@ -8,9 +8,9 @@ import numpy as np
 
 from bev.arrays import Array
 from bev.datasets import nuscenes_schema as schema
-from bev.datasets.large_json import read_rows
 from bev.datasets.nuscenes_schema import Calibration, Sample, SampleData, TableFolder
 from bev.errors import InputError
+from bev.io.large_json import read_rows
 
 _MOST_DISTORTION_TERMS = 14
 _MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")  # the later wins
@@ -68,7 +68,9 @@ class _Records:
 
     def __getitem__(self, chosen: Array) -> "_Records":
         rows = [self.rows[row] for row in chosen]
-        return _Records(rows, self.samples[chosen], self.calibrations[chosen], self.is_image[chosen])
+        return _Records(
+            rows, self.samples[chosen], self.calibrations[chosen], self.is_image[chosen]
+        )
 
 
 def read_tables(path: Path) -> Tables:
@@ -87,14 +89,20 @@ def read_tables(path: Path) -> Tables:
     has_image = np.isin(np.arange(len(samples)), records.samples[records.is_image])
     kept = np.flatnonzero(has_scene & has_image)
     if not len(kept):
-        lacking = "a valid keyframe image in sample_data.json" if has_scene.any() else "its scene in scene.json"
+        lacking = (
+            "a valid keyframe image in sample_data.json"
+            if has_scene.any()
+            else "its scene in scene.json"
+        )
         raise InputError(f"{folder.file('sample')}: no sample has {lacking}")
 
     scene_names = np.array([scene.name for scene in scenes])
     scene_rows = folder.find((samples[row].scene_token for row in kept), "scene", scenes)
     times = np.array([sample.timestamp for sample in samples]) / 1e6
     _, first_rows, name_rows = np.unique(scene_names, return_index=True, return_inverse=True)
-    order = np.lexsort((times[kept], scene_rows, first_rows[name_rows[scene_rows]]))  # namesakes stay together
+    order = np.lexsort(
+        (times[kept], scene_rows, first_rows[name_rows[scene_rows]])
+    )  # namesakes stay together
     kept = kept[order]
     scene_rows = scene_rows[order]
     frame_of_sample = np.full(len(samples), -1)
@@ -126,7 +134,9 @@ def _distinct_samples(folder: TableFolder) -> list[Sample]:
     samples: dict[str, Sample] = {}
     for sample in folder.read("sample", Sample):
         if samples.setdefault(sample.token, sample) != sample:
-            raise InputError(f"{folder.file('sample')}: two samples have the token {sample.token}; give each its own")
+            raise InputError(
+                f"{folder.file('sample')}: two samples have the token {sample.token}; give each its own"
+            )
     return list(samples.values())
 
 
@@ -137,25 +147,39 @@ def _read_sensors(folder: TableFolder) -> tuple[list[Calibration], Array, Array,
     sensor_rows = folder.find((row.sensor_token for row in calibrations), "sensor", sensors)
     channels = np.array([sensor.channel for sensor in sensors])[sensor_rows]
     modalities = np.array([sensor.modality.lower() for sensor in sensors])[sensor_rows]
-    unused = {row.token for row, kind in zip(calibrations, modalities, strict=True) if kind not in ("camera", "lidar")}
+    unused = {
+        row.token
+        for row, kind in zip(calibrations, modalities, strict=True)
+        if kind not in ("camera", "lidar")
+    }
     return calibrations, channels, modalities == "camera", unused
 
 
 def _read_records(
-    folder: TableFolder, samples: list[Sample], calibrations: list[Calibration], is_camera: Array, unused: set[str]
+    folder: TableFolder,
+    samples: list[Sample],
+    calibrations: list[Calibration],
+    is_camera: Array,
+    unused: set[str],
 ) -> _Records:
     def is_wanted(row: SampleData) -> bool:
         return row.is_key_frame and row.is_valid and row.calibrated_sensor_token not in unused
 
     rows = folder.read("sample_data", SampleData, is_wanted)
     owners = folder.find((row.sample_token for row in rows), "sample", samples)
-    used = folder.find((row.calibrated_sensor_token for row in rows), "calibrated_sensor", calibrations)
+    used = folder.find(
+        (row.calibrated_sensor_token for row in rows), "calibrated_sensor", calibrations
+    )
     # A lidar's row without a file still gives the keyframe its pose.
     has_file = np.array([bool(row.filename) for row in rows], bool)
-    return _Records(rows, owners, used, is_camera[used])[np.flatnonzero(has_file | ~is_camera[used])]
+    return _Records(rows, owners, used, is_camera[used])[
+        np.flatnonzero(has_file | ~is_camera[used])
+    ]
 
 
-def _record_columns(folder: TableFolder, records: _Records, frames: Array, channels: Array) -> dict[str, Array]:
+def _record_columns(
+    folder: TableFolder, records: _Records, frames: Array, channels: Array
+) -> dict[str, Array]:
     """`frames` has each record's frame, and every frame has an image."""
     wanted = {row.ego_pose_token for row in records.rows}
     poses = folder.read("ego_pose", schema.Pose, lambda pose: pose.token in wanted)
@@ -179,7 +203,9 @@ def _record_columns(folder: TableFolder, records: _Records, frames: Array, chann
         "lidar_calibrations": records.calibrations[reference],
         "image_starts": starts,
         "image_files": _file_names(row.filename for row in image_rows),
-        "image_sizes": np.array([(row.width or 0, row.height or 0) for row in image_rows], np.int32),
+        "image_sizes": np.array(
+            [(row.width or 0, row.height or 0) for row in image_rows], np.int32
+        ),
         "image_ego_poses": ego_poses[images],
         "image_calibrations": records.calibrations[images],
     }
@@ -190,7 +216,9 @@ def _file_names(names: Iterable[str | None]) -> Array:
     return np.array([(name or "").replace("\\", "/").encode() for name in names])
 
 
-def _calibration_columns(folder: TableFolder, calibrations: list[Calibration], records: _Records) -> dict[str, Array]:
+def _calibration_columns(
+    folder: TableFolder, calibrations: list[Calibration], records: _Records
+) -> dict[str, Array]:
     """Only the calibrations that a keyframe uses are checked; the others stay zero."""
     used = np.unique(records.calibrations)
     mounts = np.zeros((len(calibrations), 7))
@@ -200,14 +228,20 @@ def _calibration_columns(folder: TableFolder, calibrations: list[Calibration], r
     for row in np.unique(records.calibrations[records.is_image]):
         camera = calibrations[row]
         if [len(line) for line in camera.camera_intrinsic or []] != [3, 3, 3]:
-            raise InputError(f"{folder.file('calibrated_sensor')}: camera {camera.token} has no 3 x 3 camera_intrinsic")
-        intrinsics[row] = folder.numbers("calibrated_sensor", "camera_intrinsic", [camera], (3, 3))[0]
+            raise InputError(
+                f"{folder.file('calibrated_sensor')}: camera {camera.token} has no 3 x 3 camera_intrinsic"
+            )
+        intrinsics[row] = folder.numbers("calibrated_sensor", "camera_intrinsic", [camera], (3, 3))[
+            0
+        ]
         terms = (camera.camera_distortion or [])[:_MOST_DISTORTION_TERMS]
         distortions[row, : len(terms)] = terms
     return {"mounts": mounts, "intrinsics": intrinsics, "distortions": distortions}
 
 
-def _box_columns(folder: TableFolder, samples: list[Sample], frame_of_sample: Array) -> dict[str, Array]:
+def _box_columns(
+    folder: TableFolder, samples: list[Sample], frame_of_sample: Array
+) -> dict[str, Array]:
     """`frame_of_sample` is -1 for the samples that are left out."""
     boxes = folder.read("sample_annotation", schema.Annotation)
     instances = folder.read("instance", schema.Instance)
@@ -222,9 +256,13 @@ def _box_columns(folder: TableFolder, samples: list[Sample], frame_of_sample: Ar
         "box_starts": np.searchsorted(frames[order], np.arange(frame_count + 1)),
         "box_poses": folder.poses("sample_annotation", boxes)[order],
         # A box that was dragged backwards in a labelling tool has a negative side.
-        "box_sizes": np.abs(folder.numbers("sample_annotation", "size", boxes, (3,))[order][:, (1, 0, 2)]),
+        "box_sizes": np.abs(
+            folder.numbers("sample_annotation", "size", boxes, (3,))[order][:, (1, 0, 2)]
+        ),
         "box_hidden": np.array([str(box.visibility_token) in hidden for box in boxes], bool)[order],
-        "box_categories": kinds[folder.find((box.instance_token for box in boxes), "instance", instances)][order],
+        "box_categories": kinds[
+            folder.find((box.instance_token for box in boxes), "instance", instances)
+        ][order],
         "category_names": np.array([category.name for category in categories], str),
     }
 
@@ -232,4 +270,8 @@ def _box_columns(folder: TableFolder, samples: list[Sample], frame_of_sample: Ar
 def _hidden_tokens(folder: TableFolder) -> set[str]:
     path = folder.file("visibility")
     levels = read_rows(path, schema.Visibility) if path.is_file() else []
-    return {str(row.token) for row in levels if row.level in _HIDDEN_LEVELS} if levels else {_HIDDEN_TOKEN}
+    return (
+        {str(row.token) for row in levels if row.level in _HIDDEN_LEVELS}
+        if levels
+        else {_HIDDEN_TOKEN}
+    )

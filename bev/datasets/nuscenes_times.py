@@ -7,7 +7,10 @@ import numpy as np
 from bev.arrays import Array
 from bev.errors import notice
 
-_USUAL_GAP = (0.005, 1.2)  # seconds between keyframes; the ego's path is not followed across a longer one
+_USUAL_GAP = (
+    0.005,
+    1.2,
+)  # seconds between keyframes; the ego's path is not followed across a longer one
 _DATES = (9.4e8, 4.1e9)  # Unix time, from about 2000 to 2100
 _MICROSECONDS_IN = {"nanoseconds": 1e-3, "milliseconds": 1e3, "seconds": 1e6}
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from bev.arrays import Array
-from bev.datasets.frame import Dataset
-from bev.datasets.images import check_image_file
+from bev.datasets.dataset import Dataset
 from bev.datasets.nuscenes import NuScenes, find_tables
 from bev.datasets.recordings import Recordings
 from bev.errors import InputError
 from bev.geometry.rig import Rig
+from bev.io.images import check_image_file
 from bev.threads import thread_map
 
 
@@ -20,7 +20,9 @@ def open_dataset(path: str | Path, rig: Rig | None = None) -> Dataset:
     if not (tables := find_tables(path)):
         return Recordings(path, rig)
     if rig is not None:
-        raise InputError(f"{path} is in the nuScenes layout, which holds its own calibration; leave out --rig")
+        raise InputError(
+            f"{path} is in the nuScenes layout, which holds its own calibration; leave out --rig"
+        )
     return NuScenes(*tables)
 
 
@@ -46,5 +48,9 @@ def broken_images(dataset: Dataset, indices: Array) -> list[str]:
 
 def refuse_broken_images(dataset: Dataset, indices: Array) -> None:
     if messages := broken_images(dataset, indices):
-        more = f" ({len(messages) - 1} more are broken; `bev check` lists them)" if len(messages) > 1 else ""
+        more = (
+            f" ({len(messages) - 1} more are broken; `bev check` lists them)"
+            if len(messages) > 1
+            else ""
+        )
         raise InputError(messages[0] + more)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bev.datasets.images import ImageSource, read_image
 from bev.datasets.matching import match_names
 from bev.datasets.recordings import images_in
-from bev.datasets.video import VIDEO_SUFFIXES, Video
 from bev.errors import InputError, concerning, notice
+from bev.io.images import ImageSource, read_image
+from bev.io.video import VIDEO_SUFFIXES, Video
 
 Pair = tuple[str, ImageSource, ImageSource]
 
@@ -34,7 +34,11 @@ def frames_of(path: Path) -> dict[str, ImageSource]:
 
 def is_footage(path: Path) -> bool:
     """A video, or a folder of frames with no true flow among them."""
-    return bool(images_in(path)) and not any(path.glob("*.flo")) if path.is_dir() else is_sequence(path)
+    return (
+        bool(images_in(path)) and not any(path.glob("*.flo"))
+        if path.is_dir()
+        else is_sequence(path)
+    )
 
 
 def consecutive_pairs(path: Path) -> list[Pair]:
@@ -57,7 +61,9 @@ def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:
     if right is None:
         for name, source in frames_of(left).items():
             if (both := read_image(source)).shape[1] % 2:
-                raise InputError(f"{left}: a side-by-side frame has an even width; or give the right image too")
+                raise InputError(
+                    f"{left}: a side-by-side frame has an even width; or give the right image too"
+                )
             first, second = np.hsplit(both, 2)
             yield name, first, second
         return
@@ -68,12 +74,18 @@ def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:
             for side, frames in sides.items()
         }
         if not all(sides.values()):
-            raise InputError(f"{left}: in a single folder, the images need `left` and `right` in their names")
+            raise InputError(
+                f"{left}: in a single folder, the images need `left` and `right` in their names"
+            )
     names = {side: list(frames) for side, frames in sides.items()}
     with concerning(left):
         matches = match_names(names)
     for name, images in matches:
         if len(images) == 2:
-            yield name, sides["left"][names["left"][images["left"]]], sides["right"][names["right"][images["right"]]]
+            yield (
+                name,
+                sides["left"][names["left"][images["left"]]],
+                sides["right"][names["right"][images["right"]]],
+            )
         else:
             notice(f"Skipping frame {name}: it has only a {next(iter(images))} image.")

@@ -2,35 +2,32 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from bev.arrays import Array
-from bev.datasets.images import read_encoded
 from bev.errors import InputError, concerning
 from bev.geometry.grid import Grid
 from bev.geometry.poses import invert, transform_planar
+from bev.io.images import read_encoded
+from bev.structures.frame import IGNORED, Raster
 from bev.threads import thread_map
 
-IGNORED = 255  # a label that is neither trained on nor scored
 _WHITE = 255
-
-
-@dataclass(frozen=True)
-class Raster:
-    """A file, and how its folder is written: the class in white, or as 1 with 255 for unlabelled."""
-
-    path: Path
-    white_is_ignored: bool = False
 
 
 def white_is_ignored(paths: Sequence[Path]) -> bool:
     """Whether these rasters of one class use 255 for unlabelled. One alone may not tell: it may hold no 1."""
-    levels = thread_map(lambda path: set(np.flatnonzero(np.bincount(_levels(path).ravel())).tolist()), paths)
-    with_ones = [path for path, found in zip(paths, levels, strict=True) if 1 in found and found <= {0, 1, _WHITE}]
+    levels = thread_map(
+        lambda path: set(np.flatnonzero(np.bincount(_levels(path).ravel())).tolist()), paths
+    )
+    with_ones = [
+        path
+        for path, found in zip(paths, levels, strict=True)
+        if 1 in found and found <= {0, 1, _WHITE}
+    ]
     with_white = [path for path, found in zip(paths, levels, strict=True) if _WHITE in found]
     if set(with_ones) & set(with_white):
         return True

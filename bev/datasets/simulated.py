@@ -3,26 +3,28 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bev.datasets.frame import Frame, Truth
 from bev.geometry.rig import Rig
 from bev.sim.render import render_rig, visible_shares
 from bev.sim.world import World
+from bev.structures.frame import Annotations, Frame
 
 KEYFRAME_SECONDS = 0.5
 
 
-def observe(world: World, rig: Rig, name: str = "") -> tuple[Frame, Truth]:
+def observe(world: World, rig: Rig, name: str = "") -> tuple[Frame, Annotations]:
     scene = world.scene()
     renderings = render_rig(scene, rig)
     hidden = visible_shares(list(renderings.values()))[scene.labelled] < 0.4
     images = {camera: rendering.image for camera, rendering in renderings.items()}
     depths = {camera: rendering.depth for camera, rendering in renderings.items()}
-    return Frame(name, images, rig, scene.world_from_ego), Truth(
+    return Frame(name, images, rig, scene.world_from_ego), Annotations(
         replace(scene.boxes(), hidden=hidden), world.map, depths=depths
     )
 
 
-def drive(world: World, rig: Rig, count: int, interval: float = KEYFRAME_SECONDS) -> Iterator[tuple[Frame, Truth]]:
+def drive(
+    world: World, rig: Rig, count: int, interval: float = KEYFRAME_SECONDS
+) -> Iterator[tuple[Frame, Annotations]]:
     """Frames of the simulated driver's own drive."""
     for index in range(count):
         yield observe(world, rig, f"{index:04}")

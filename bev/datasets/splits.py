@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bev.arrays import Array
-from bev.datasets.frame import EVERYTHING, Dataset
+from bev.datasets.dataset import EVERYTHING, Dataset
 from bev.errors import InputError, notice
 
 Purpose = Literal["train", "val", "test"]
@@ -48,7 +48,9 @@ def scoring_name(dataset: Dataset) -> str:
     """What is scored when no split is named: the validation split, else everything."""
     name = validation_name(dataset)
     if name and not _has_images(dataset, name) and _has_images(dataset, EVERYTHING):
-        notice(f"No scene of '{name}' has its images, so the scores are of other scenes, which training may have seen.")
+        notice(
+            f"No scene of '{name}' has its images, so the scores are of other scenes, which training may have seen."
+        )
         return EVERYTHING
     return name or EVERYTHING
 
@@ -65,9 +67,13 @@ def training_split(dataset: Dataset, scored: str = "") -> Split:
     """The user's own training splits, else everything that is not for validation or test; never the split `scored`."""
     own = _named_for("train", dataset.own_splits())
     held_out = _held_out(dataset)
-    scenes = dataset.scenes_of(_union(dataset, own)) if own else set(dataset.scenes.tolist()) - held_out
+    scenes = (
+        dataset.scenes_of(_union(dataset, own)) if own else set(dataset.scenes.tolist()) - held_out
+    )
     if own and (unused := set(dataset.scenes.tolist()) - scenes - held_out):
-        notice(f"{dataset.root}: splits.json puts {_some(unused)} in no split for training, validation or test.")
+        notice(
+            f"{dataset.root}: splits.json puts {_some(unused)} in no split for training, validation or test."
+        )
     if scored:
         scenes -= dataset.scenes_of(scored)
     if not scenes:
@@ -76,14 +82,20 @@ def training_split(dataset: Dataset, scored: str = "") -> Split:
         )
     namesakes = (name for name in dataset.splits() if purpose_of(name) == "train")
     name = next((name for name in namesakes if dataset.scenes_of(name) == scenes), "")
-    name = name or ("all but validation and test" if set(dataset.scenes.tolist()) - scenes else EVERYTHING)
+    name = name or (
+        "all but validation and test" if set(dataset.scenes.tolist()) - scenes else EVERYTHING
+    )
     return Split(name, dataset.frames_in(scenes, name))
 
 
 def unscored_frames(dataset: Dataset) -> Array:
     """Frames to calibrate on or to learn depth from: the training split, or everything if nothing is left for that."""
     scenes = dataset.scenes_of(EVERYTHING) - _held_out(dataset)
-    return training_split(dataset).indices if any(map(dataset.has_images, scenes)) else dataset.select(EVERYTHING)
+    return (
+        training_split(dataset).indices
+        if any(map(dataset.has_images, scenes))
+        else dataset.select(EVERYTHING)
+    )
 
 
 def choose_splits(

@@ -25,7 +25,9 @@ def read_collection(root: Path, folders: Mapping[str, Path]) -> Tables:
     """`folders` holds the tables by dataset ID. Scenes take their IDs as names, and files are named from `root`."""
     parts = [_within(root, name, folder) for name, folder in folders.items()]
     columns = {field.name: _joined(parts, field.name) for field in fields(Tables)}
-    columns["category_names"], category_rows = np.unique(columns["category_names"], return_inverse=True)
+    columns["category_names"], category_rows = np.unique(
+        columns["category_names"], return_inverse=True
+    )
     columns["box_categories"] = category_rows[columns["box_categories"]]
     # A token is unique only in its own dataset, and a frame's name becomes the name of its outputs.
     tokens = columns["tokens"]
@@ -40,9 +42,16 @@ def _within(root: Path, name: str, folder: Path) -> Tables:
     tables = read_tables(folder)
     prefix = os.fsencode(folder.parent.relative_to(root).as_posix() + "/")
     files = {column: getattr(tables, column) for column in _FILE_COLUMNS}
-    files = {column: np.array([file and prefix + file for file in names.tolist()]) for column, names in files.items()}
+    files = {
+        column: np.array([file and prefix + file for file in names.tolist()])
+        for column, names in files.items()
+    }
     is_one_scene = len(np.unique(tables.scenes)) == 1
-    scenes = np.full(len(tables.scenes), name) if is_one_scene else np.char.add(f"{name}-", tables.scenes)
+    scenes = (
+        np.full(len(tables.scenes), name)
+        if is_one_scene
+        else np.char.add(f"{name}-", tables.scenes)
+    )
     return replace(tables, scenes=scenes, **files)
 
 
@@ -52,5 +61,7 @@ def _joined(parts: list[Tables], column: str) -> Array:
         return np.concatenate([[0], *map(np.diff, pieces)]).cumsum()
     if column in _POINTERS:
         lengths = [len(getattr(part, _POINTERS[column])) for part in parts]
-        pieces = [piece + first for piece, first in zip(pieces, np.cumsum(lengths) - lengths, strict=True)]
+        pieces = [
+            piece + first for piece, first in zip(pieces, np.cumsum(lengths) - lengths, strict=True)
+        ]
     return np.concatenate(pieces)

@@ -14,7 +14,7 @@ from bev.datasets.nuscenes_layout import Layout
 from bev.datasets.nuscenes_tables import Tables, read_tables
 from bev.datasets.t4_collection import read_collection
 from bev.errors import notice
-from bev.files import atomic
+from bev.io.files import atomic
 
 _WORTH_CACHING = 20 << 20  # bytes of JSON
 # All the code that decides what an index holds. Categories are stored as spelt, so the class table is no part.
@@ -30,9 +30,15 @@ def cached_tables(layout: Layout) -> Tables:
     stats = {str(path.relative_to(place)): path.stat() for path in files if path.is_file()}
     if sum(stat.st_size for stat in stats.values()) < _WORTH_CACHING:
         return _read(layout)
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bev", _digest(place.resolve()))
-    marks = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()]
-    entry = home / _digest((marks, [Path(inspect.getfile(reader)).read_bytes() for reader in _READERS]))
+    home = Path(
+        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bev", _digest(place.resolve())
+    )
+    marks = [
+        (name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()
+    ]
+    entry = home / _digest(
+        (marks, [Path(inspect.getfile(reader)).read_bytes() for reader in _READERS])
+    )
     try:
         return _mapped(entry)
     except (OSError, ValueError, EOFError):
@@ -41,7 +47,9 @@ def cached_tables(layout: Layout) -> Tables:
         _store(tables, entry)
         return _mapped(entry)
     except OSError as error:
-        notice(f"Cannot keep an index in {home} ({error.strerror}); set XDG_CACHE_HOME to open this data faster.")
+        notice(
+            f"Cannot keep an index in {home} ({error.strerror}); set XDG_CACHE_HOME to open this data faster."
+        )
         return tables
 
 
@@ -55,7 +63,12 @@ def _digest(value: object) -> str:
 
 
 def _mapped(entry: Path) -> Tables:
-    return Tables(*(np.asarray(np.load(entry / f"{field.name}.npy", mmap_mode="r")) for field in fields(Tables)))
+    return Tables(
+        *(
+            np.asarray(np.load(entry / f"{field.name}.npy", mmap_mode="r"))
+            for field in fields(Tables)
+        )
+    )
 
 
 def _store(tables: Tables, entry: Path) -> None:

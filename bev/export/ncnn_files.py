@@ -38,7 +38,9 @@ def to_ncnn(module: nn.Module, inputs: list[Array], stem: Path) -> tuple[Array, 
 
     # The converter also reports success for graphs that ncnn cannot load.
     net = ncnn.Net()
-    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = False
+    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = (
+        net.opt.use_bf16_storage
+    ) = False
     if net.load_param(str(param)) or net.load_model(str(weights)):
         raise InputError(
             f"ncnn cannot load the converted {stem.name} network; this backbone may have an operator that it lacks"

@@ -15,7 +15,10 @@ OPSET = 18
 
 
 def to_onnx(
-    module: nn.Module, inputs: Mapping[str, Array], outputs: Sequence[str], free_axes: Mapping[str, Sequence[int]]
+    module: nn.Module,
+    inputs: Mapping[str, Array],
+    outputs: Sequence[str],
+    free_axes: Mapping[str, Sequence[int]],
 ) -> onnx.ModelProto:
     """Trace `module` on its positional `inputs`. `free_axes` may have any length at run time."""
     shapes = [dict.fromkeys(free_axes.get(name, ()), torch.export.Dim.DYNAMIC) for name in inputs]
@@ -37,7 +40,14 @@ def to_onnx(
     model = program.model_proto
     # The exporter notes a stack trace on every node: bulk, and the paths of the user's machine.
     graph = model.graph
-    for entry in (graph, *graph.node, *graph.value_info, *graph.input, *graph.output, *graph.initializer):
+    for entry in (
+        graph,
+        *graph.node,
+        *graph.value_info,
+        *graph.input,
+        *graph.output,
+        *graph.initializer,
+    ):
         entry.ClearField("metadata_props")
     used = {name for node in graph.node for name in node.input}
     for unused in [entry for entry in graph.input if entry.name not in used]:
@@ -45,7 +55,9 @@ def to_onnx(
     return model
 
 
-def finish(model: onnx.ModelProto, defaults: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
+def finish(
+    model: onnx.ModelProto, defaults: Mapping[str, Array], metadata: Mapping[str, str]
+) -> bytes:
     """Make inputs optional by giving them default values, and attach the metadata."""
     names: Collection[str] = {entry.name for entry in model.graph.input}
     model.graph.initializer.extend(

@@ -30,11 +30,15 @@ def quantise(
     constants = set(quantised_tensors)
     for node in model.graph.node:
         inputs = set(filter(None, node.input))
-        continues = node.op_type in _BETWEEN and inputs <= quantised_tensors and not inputs <= constants
+        continues = (
+            node.op_type in _BETWEEN and inputs <= quantised_tensors and not inputs <= constants
+        )
         if continues or (node.op_type == "Conv" and not keep_float(node.input[1])):
             chosen.append(node.name)
             quantised_tensors.update(node.output)
-    logging.disable(logging.WARNING)  # onnxruntime advises, on the root logger, steps that the exporter has done
+    logging.disable(
+        logging.WARNING
+    )  # onnxruntime advises, on the root logger, steps that the exporter has done
     try:
         with tempfile.TemporaryDirectory() as folder:
             source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bev.documents import convert
 from bev.errors import InputError
+from bev.flow.config import FlowConfig, FlowNetConfig
 from bev.flow.network import FlowNet
-from bev.nn.weights import read_foreign, read_weights, restore
-from bev.runtime.card import stamp, unstamp
-from bev.runtime.pair_config import FlowConfig, FlowNetConfig
+from bev.io.documents import convert
+from bev.io.metadata import stamp, unstamp
+from bev.io.weights import read_foreign, read_weights, restore
 
 _OUR_NAMES = {
     "conv1": "quarter.0",
@@ -53,7 +53,9 @@ def _renamed(stored: dict[str, Tensor]) -> dict[str, Tensor]:
         layer, _, rest = name.partition(".")
         if layer not in _OUR_NAMES:
             raise InputError("a PyTorch checkpoint, but not one of FlowNetPytorch")
-        tensors[f"{_OUR_NAMES[layer]}.{rest.removeprefix('0.') if layer.startswith('deconv') else rest}"] = tensor
+        tensors[
+            f"{_OUR_NAMES[layer]}.{rest.removeprefix('0.') if layer.startswith('deconv') else rest}"
+        ] = tensor
     return tensors
 
 

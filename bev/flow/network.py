@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bev.flow.config import FlowNetConfig
 from bev.ops.correlation import correlation, unit_length
-from bev.runtime.pair_config import FlowNetConfig
 
 _SLOPE = 0.1
 
@@ -25,18 +25,29 @@ class FlowNet(nn.Module):
             return max(round(channels * config.width), 4)
 
         def layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-            convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=not config.batch_norm)
+            convolution = nn.Conv2d(
+                inputs, outputs, kernel, stride, kernel // 2, bias=not config.batch_norm
+            )
             norm = nn.BatchNorm2d(outputs) if config.batch_norm else nn.Identity()
             return nn.Sequential(convolution, norm, nn.LeakyReLU(_SLOPE, inplace=True))
 
-        correlates, widths = config.network == "C", [wide(each) for each in (128, 256, 512, 512, 1024)]
-        self.quarter = nn.Sequential(layer(3 if correlates else 6, wide(64), 7, 2), layer(wide(64), widths[0], 5, 2))
+        correlates, widths = (
+            config.network == "C",
+            [wide(each) for each in (128, 256, 512, 512, 1024)],
+        )
+        self.quarter = nn.Sequential(
+            layer(3 if correlates else 6, wide(64), 7, 2), layer(wide(64), widths[0], 5, 2)
+        )
         self.eighth = layer(widths[0], widths[1], 5, 2)
         self.redirect = layer(widths[1], wide(32), 1) if correlates else None
         displacements = (2 * (config.reach // config.stride) + 1) ** 2
-        self.contract = nn.ModuleList([layer(wide(32) + displacements if correlates else widths[1], widths[1])])
+        self.contract = nn.ModuleList(
+            [layer(wide(32) + displacements if correlates else widths[1], widths[1])]
+        )
         self.contract.extend(
-            nn.Sequential(layer(widths[i], widths[i + 1], stride=2), layer(widths[i + 1], widths[i + 1]))
+            nn.Sequential(
+                layer(widths[i], widths[i + 1], stride=2), layer(widths[i + 1], widths[i + 1])
+            )
             for i in (1, 2, 3)
         )
         self.expand, channels = nn.ModuleList(), widths[-1]
@@ -45,7 +56,9 @@ class FlowNet(nn.Module):
             channels = skip + width + outputs
         self.head = nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
         self.bottleneck_channels = widths[-1]
-        self.register_buffer("mean", torch.tensor(config.mean).reshape(1, 3, 1, 1), persistent=False)
+        self.register_buffer(
+            "mean", torch.tensor(config.mean).reshape(1, 3, 1, 1), persistent=False
+        )
 
     def forward(self, first: Tensor, second: Tensor) -> list[Tensor]:
         """The images are (n, 3, height, width), RGB from 0 to 255. Gives flows in their pixels, finest first."""
@@ -66,7 +79,10 @@ class FlowNet(nn.Module):
             else:
                 maps = [self.quarter(first)]
                 ours, theirs = self.eighth(maps[0]), self.eighth(self.quarter(second))
-            x = torch.cat([self.redirect(ours), functional.leaky_relu(self._compare(ours, theirs), _SLOPE)], dim=1)
+            x = torch.cat(
+                [self.redirect(ours), functional.leaky_relu(self._compare(ours, theirs), _SLOPE)],
+                dim=1,
+            )
         for stage in self.contract:
             maps.append(x := stage(x))
         return maps

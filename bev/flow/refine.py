@@ -9,8 +9,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from bev.arrays import Array
-from bev.geometry.camera import size_of
+from bev.arrays import Array, size_of
 from bev.geometry.warping import resized, resized_flow, scaled, warp_back
 from bev.threads import thread_map
 
@@ -30,14 +29,17 @@ _DERIVATIVE = np.array([[1, -8, 0, 8, -1]], np.float32) / 12
 
 def refine_flow(first: Array, second: Array, flow: Array) -> Array:
     """RGB images, and (rows, columns, 2) flow of any size."""
-    greys = [cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2GRAY) for image in (first, second)]
+    greys = [
+        cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2GRAY) for image in (first, second)
+    ]
     for scale, iterations in SCHEDULE:
         width, height = scaled(size_of(first), scale / 2)
         size = 2 * width, 2 * height  # the solver takes 2 x 2 blocks
         if scale == 1:
             margins = 0, len(first) % 2, 0, first.shape[1] % 2, cv2.BORDER_REPLICATE
             images = [
-                cv2.copyMakeBorder(each, *margins) for each in (*greys, first, resized_flow(flow, size_of(first)))
+                cv2.copyMakeBorder(each, *margins)
+                for each in (*greys, first, resized_flow(flow, size_of(first)))
             ]
         else:
             images = [*(resized(each, size) for each in (*greys, first)), resized_flow(flow, size)]
@@ -58,7 +60,9 @@ def _features(grey: Array) -> tuple[Array, Array, Array]:
 
 
 def _stiffness(image: Array) -> Array:
-    edges = cv2.morphologyEx(cv2.GaussianBlur(image, (3, 3), 0), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    edges = cv2.morphologyEx(
+        cv2.GaussianBlur(image, (3, 3), 0), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)
+    )
     red, green, blue = cv2.split(edges)
     table = SMOOTHNESS * np.exp(-BOUNDARY * np.linspace(0, 1, 256) ** 0.5)
     return cv2.LUT(cv2.max(cv2.max(red, green), blue), table.astype(np.float32))
@@ -104,7 +108,9 @@ def _data_term(ours: Sequence[Array], moved: Sequence[Array], inside: Array) -> 
         penalty *= scale
         trust = cv2.divide(counted, np.sqrt(penalty, out=penalty), scale=weight)
         wx, wy = trust * dx, trust * dy
-        for total, factors in zip(sums, ((wx, dx), (wx, dy), (wy, dy), (wx, change), (wy, change)), strict=True):
+        for total, factors in zip(
+            sums, ((wx, dx), (wx, dy), (wy, dy), (wx, change), (wy, change)), strict=True
+        ):
             cv2.accumulateProduct(*factors, total)
     return sums
 
@@ -114,19 +120,28 @@ def _solve(
 ) -> tuple[Array, Array]:
     """Successive over-relaxation. Pixels of one parity share no edge, so each of the four updates at once."""
     rows, columns = u.shape
-    across, down = np.zeros((rows, columns + 1), np.float32), np.zeros((rows + 1, columns), np.float32)
+    across, down = (
+        np.zeros((rows, columns + 1), np.float32),
+        np.zeros((rows + 1, columns), np.float32),
+    )
     np.minimum(firmness[:, 1:], firmness[:, :-1], out=across[:, 1:-1])
     np.minimum(firmness[1:], firmness[:-1], out=down[1:-1])
-    flows = np.zeros((2, 2, 2, rows // 2 + 2, columns // 2 + 2), np.float32)  # by parity, with a border
+    flows = np.zeros(
+        (2, 2, 2, rows // 2 + 2, columns // 2 + 2), np.float32
+    )  # by parity, with a border
     systems = []
     for i, j in ((0, 0), (1, 1), (0, 1), (1, 0)):
         own, part = flows[i, j, :, 1:-1, 1:-1], np.s_[i::2, j::2]
         own[0], own[1] = u[part], v[part]
-        links = np.stack([across[:, :-1][part], across[:, 1:][part], down[:-1][part], down[1:][part]])
+        links = np.stack(
+            [across[:, :-1][part], across[:, 1:][part], down[:-1][part], down[1:][part]]
+        )
         beside, above = flows[i, 1 - j, :, 1:-1], flows[1 - i, j, :, :, 1:-1]
         neighbours = [beside[:, :, j + k : j + k + columns // 2] for k in (0, 1)]
         neighbours += [above[:, i + k : i + k + rows // 2] for k in (0, 1)]
-        diagonal = np.stack([tensor[2][part], tensor[0][part]]) + (links.sum(axis=0) + np.float32(1e-6))
+        diagonal = np.stack([tensor[2][part], tensor[0][part]]) + (
+            links.sum(axis=0) + np.float32(1e-6)
+        )
         gain = _OVERSHOOT / np.maximum(diagonal[0] * diagonal[1] - tensor[1][part] ** 2, 1e-12)
         constant = np.stack([sides[0][part], sides[1][part]])
         systems.append((own, links, neighbours, constant, diagonal * gain, tensor[1][part] * gain))

@@ -7,8 +7,8 @@ from bev.arrays import Array
 from bev.flow.network import FlowNet
 from bev.nn.images import as_planes
 from bev.nn.losses import masked_mean
-from bev.nn.pair_samples import PairBatch
-from bev.nn.task import Task
+from bev.training.task import Task
+from bev.twoview.samples import PairBatch
 from bev.viz.fields import draw_flow
 from bev.viz.panels import side_by_side
 
@@ -28,7 +28,9 @@ class FlowTask(Task):
 
     def picture(self, batch: PairBatch) -> Array:
         flows = self.network(as_planes(batch.first[:1]), as_planes(batch.second[:1]))
-        predicted = functional.interpolate(flows[0], batch.flow.shape[1:3], mode="bilinear")[0].movedim(0, 2)
+        predicted = functional.interpolate(flows[0], batch.flow.shape[1:3], mode="bilinear")[
+            0
+        ].movedim(0, 2)
         both = side_by_side([batch.first[0].cpu().numpy(), draw_flow(predicted.cpu().numpy())])
         return side_by_side([both, draw_flow(batch.flow[0].cpu().numpy())])
 
@@ -37,7 +39,11 @@ def end_point_loss(flows: list[Tensor], truth: Tensor) -> Tensor:
     """The mean end-point error at each scale, against the mean of the known flow in each cell."""
     known, sums, total = truth[:, :1].isfinite().float(), truth.nan_to_num(), truth.new_zeros(())
     for flow, weight, factor in zip(flows, _SCALE_WEIGHTS, (4, 2, 2, 2, 2), strict=True):
-        known, sums = (functional.avg_pool2d(each, factor, ceil_mode=True) for each in (known, sums))
-        errors = ((flow - sums / known.clamp(min=1e-6)).square().sum(dim=1, keepdim=True) + 1e-4).sqrt()
+        known, sums = (
+            functional.avg_pool2d(each, factor, ceil_mode=True) for each in (known, sums)
+        )
+        errors = (
+            (flow - sums / known.clamp(min=1e-6)).square().sum(dim=1, keepdim=True) + 1e-4
+        ).sqrt()
         total = total + weight * masked_mean(errors, known > 0)
     return total

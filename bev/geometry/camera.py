@@ -5,13 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from bev.arrays import Array, frozen
+from bev.arrays import MAX_IMAGE_SIDE, Array, Size, frozen
 from bev.errors import InputError
 from bev.geometry.lenses import PINHOLE, Lens
 from bev.geometry.poses import IDENTITY, is_rigid
-
-MAX_IMAGE_SIDE = 16384
-Size = tuple[int, int]  # width, height
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +16,9 @@ class Camera:
     """Pixel (0, 0) is the centre of the top-left pixel. Points and rays are in the ego frame."""
 
     size: Size
-    intrinsics: Array  # 3 x 3; any affine map, so that it can follow a flip or a rotation of the image
+    intrinsics: (
+        Array  # 3 x 3; any affine map, so that it can follow a flip or a rotation of the image
+    )
     ego_from_camera: Array = field(default_factory=lambda: IDENTITY)
     lens: Lens = PINHOLE
 
@@ -28,13 +27,17 @@ class Camera:
         object.__setattr__(self, "intrinsics", frozen(self.intrinsics))
         object.__setattr__(self, "ego_from_camera", frozen(self.ego_from_camera))
         if not all(0 < side <= MAX_IMAGE_SIDE for side in self.size):
-            raise InputError(f"size {list(self.size)} must be between 1 and {MAX_IMAGE_SIDE} pixels a side")
+            raise InputError(
+                f"size {list(self.size)} must be between 1 and {MAX_IMAGE_SIDE} pixels a side"
+            )
         if self.intrinsics.shape != (3, 3) or not np.isfinite(self.intrinsics).all():
             raise InputError("the intrinsics must be a 3 x 3 matrix without NaN or infinity")
         if self.focal == 0:
             raise InputError("the focal length is zero")
         if not is_rigid(self.ego_from_camera):
-            raise InputError("the pose must be a rotation and a translation, without NaN or infinity")
+            raise InputError(
+                "the pose must be a rotation and a translation, without NaN or infinity"
+            )
 
     @cached_property
     def _identity(self) -> tuple[object, ...]:
@@ -70,7 +73,9 @@ class Camera:
         pixels = normalised @ self.intrinsics[:2, :2].T + self.intrinsics[:2, 2]
         pixels[~imaged] = np.nan
         u, v = pixels[..., 0], pixels[..., 1]
-        return pixels, (u >= -0.5) & (u <= self.size[0] - 0.5) & (v >= -0.5) & (v <= self.size[1] - 0.5)
+        return pixels, (u >= -0.5) & (u <= self.size[0] - 0.5) & (v >= -0.5) & (
+            v <= self.size[1] - 0.5
+        )
 
     def rays(self, pixels: Array) -> Array:
         """(..., 2) pixels -> (..., 3) unit directions."""
@@ -86,10 +91,6 @@ class Camera:
 
     def moved(self, new_from_ego: Array) -> "Camera":
         return replace(self, ego_from_camera=new_from_ego @ self.ego_from_camera)
-
-
-def size_of(image: Array) -> Size:
-    return image.shape[1], image.shape[0]
 
 
 def intrinsic_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:

@@ -19,7 +19,9 @@ class Footprint:
 
     def __post_init__(self) -> None:
         if not (0 < self.length < 100 and 0 < self.width < 100):
-            raise InputError("the footprint's length (front + rear) and width must be between 0 and 100 m")
+            raise InputError(
+                "the footprint's length (front + rear) and width must be between 0 and 100 m"
+            )
 
     @property
     def length(self) -> float:

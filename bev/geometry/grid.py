@@ -24,13 +24,19 @@ class Grid(msgspec.Struct, frozen=True):
             raise InputError("each of the grid's x, y and z is [low, high]")
         counts = [(high - low) / self.cell for low, high in (self.x, self.y)]
         if counts[0] * counts[1] > MAX_CELLS:
-            raise InputError(f"the grid has over {MAX_CELLS} cells; use larger cells or a smaller area")
+            raise InputError(
+                f"the grid has over {MAX_CELLS} cells; use larger cells or a smaller area"
+            )
         if any(abs(count - round(count)) > 1e-3 or count < 0.5 for count in counts):
-            raise InputError(f"the grid's x and y must each span a whole number of {self.cell} m cells")
+            raise InputError(
+                f"the grid's x and y must each span a whole number of {self.cell} m cells"
+            )
 
     @property
     def shape(self) -> tuple[int, int]:
-        return round((self.x[1] - self.x[0]) / self.cell), round((self.y[1] - self.y[0]) / self.cell)
+        return round((self.x[1] - self.x[0]) / self.cell), round(
+            (self.y[1] - self.y[0]) / self.cell
+        )
 
     @property
     def count(self) -> int:
@@ -47,11 +53,17 @@ class Grid(msgspec.Struct, frozen=True):
 
     def centres(self) -> Array:
         """(rows, columns, 2) metres."""
-        return (np.moveaxis(np.indices(self.shape), 0, -1) + 0.5) * self.cell + (self.x[0], self.y[0])
+        return (np.moveaxis(np.indices(self.shape), 0, -1) + 0.5) * self.cell + (
+            self.x[0],
+            self.y[0],
+        )
 
     def cells(self, points: Array) -> Array:
         """(..., 2) metres -> the flat index of each point's cell, or `count` outside the grid."""
-        rows, columns = (np.floor((points[..., i] - low) / self.cell) for i, low in enumerate((self.x[0], self.y[0])))
+        rows, columns = (
+            np.floor((points[..., i] - low) / self.cell)
+            for i, low in enumerate((self.x[0], self.y[0]))
+        )
         inside = (rows >= 0) & (rows < self.shape[0]) & (columns >= 0) & (columns < self.shape[1])
         return np.where(inside, rows * self.shape[1] + columns, self.count).astype(np.int32)
 

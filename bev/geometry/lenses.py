@@ -21,7 +21,9 @@ class Lens:
     def __post_init__(self) -> None:
         if len(self.distortion) not in self.counts:
             counts = " or ".join(map(str, self.counts))
-            raise InputError(f"a {self.name} lens takes {counts} distortion values, not {len(self.distortion)}")
+            raise InputError(
+                f"a {self.name} lens takes {counts} distortion values, not {len(self.distortion)}"
+            )
         if not np.isfinite(self.distortion).all():
             raise InputError("distortion holds NaN or infinity")
 
@@ -90,7 +92,9 @@ class RadialTangential(_RadialLens):
     def __post_init__(self) -> None:
         super().__post_init__()
         if any(self.distortion[12:]):
-            raise InputError("tilted sensors are not supported; calibrate without CALIB_TILTED_MODEL")
+            raise InputError(
+                "tilted sensors are not supported; calibrate without CALIB_TILTED_MODEL"
+            )
 
     @cached_property
     def _terms(self) -> tuple[float, ...]:
@@ -116,7 +120,10 @@ class RadialTangential(_RadialLens):
     def unproject(self, points: Array) -> Array:
         directions = super().unproject(points)
         for _ in range(12):
-            before, directions = directions, super().unproject(points - self._decentring(directions))
+            before, directions = (
+                directions,
+                super().unproject(points - self._decentring(directions)),
+            )
             if not (np.abs(directions - before) > 1e-6).any():
                 break
         return directions
@@ -136,6 +143,8 @@ def make_lens(name: str, distortion: tuple[float, ...] = ()) -> Lens:
         raise unknown("lens", name, LENSES)
     if name == Lens.name:
         if any(distortion):
-            raise InputError("a pinhole lens has no distortion; write `lens: radtan` or `lens: fisheye`")
+            raise InputError(
+                "a pinhole lens has no distortion; write `lens: radtan` or `lens: fisheye`"
+            )
         return PINHOLE
     return LENSES[name](tuple(map(float, distortion)))

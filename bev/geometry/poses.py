@@ -91,5 +91,7 @@ def is_rigid(pose: Array) -> bool:
     if pose.shape != (4, 4) or not np.isfinite(pose).all():
         return False
     rotation = pose[:3, :3]
-    error = max(np.abs(rotation @ rotation.T - IDENTITY[:3, :3]).max(), np.abs(pose[3] - IDENTITY[3]).max())
+    error = max(
+        np.abs(rotation @ rotation.T - IDENTITY[:3, :3]).max(), np.abs(pose[3] - IDENTITY[3]).max()
+    )
     return bool(error < 1e-3 and np.linalg.det(rotation) > 0)

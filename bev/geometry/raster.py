@@ -45,7 +45,9 @@ def fill_polygons(edges: Array, polygons: Array, in_hole: Array, grid: Grid) -> 
     hole_winding = np.cumsum(direction * in_hole[edge[order]])
     outline_winding = np.cumsum(direction) - hole_winding
     inside = (outline_winding != 0) & (hole_winding == 0)
-    return _paint(row[order], column[order], np.diff(inside.astype(np.int32), prepend=np.int32(0)), grid)
+    return _paint(
+        row[order], column[order], np.diff(inside.astype(np.int32), prepend=np.int32(0)), grid
+    )
 
 
 def clip_segments(segments: Array, size: tuple[int, int]) -> Array:
@@ -65,7 +67,9 @@ def _crossings(edges: Array, grid: Grid) -> tuple[Array, Array, Array, Array]:
     """Where edges cross the rows' centre lines: the edge, the row, the next column, and the direction, 1 or -1."""
     rows, columns = grid.shape
     # Most edges of a city's outline cross no row, so only their x is looked at.
-    first_rows = np.clip(np.ceil((edges[..., 0] - grid.x[0]) / grid.cell - 0.5), 0, rows).astype(np.intp)
+    first_rows = np.clip(np.ceil((edges[..., 0] - grid.x[0]) / grid.cell - 0.5), 0, rows).astype(
+        np.intp
+    )
     spans = first_rows[:, 1] - first_rows[:, 0]
     counts = np.abs(spans)
     edge = np.repeat(np.arange(len(counts)), counts)

@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 
 from bev.arrays import Array
-from bev.documents import convert, read_yaml, to_yaml
 from bev.errors import InputError, concerning, unknown
-from bev.files import write_bytes
 from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.lenses import make_lens
 from bev.geometry.poses import make_pose, quaternion_wxyz, rotation_matrices
+from bev.io.documents import convert, read_yaml, to_yaml
+from bev.io.files import write_bytes
 
 MAX_CAMERAS = 64
 
@@ -85,7 +85,9 @@ class Rig(Mapping[str, Camera]):
     @classmethod
     def from_document(cls, document: Any) -> "Rig":
         if not isinstance(document, dict) or "cameras" not in document:
-            raise InputError("not a rig file: it has no `cameras`; `bev rig` converts calibration files")
+            raise InputError(
+                "not a rig file: it has no `cameras`; `bev rig` converts calibration files"
+            )
         cameras = {}
         for name, entry in convert(document, _RigFile).cameras.items():
             with concerning(f"camera '{name}'"):
@@ -93,7 +95,9 @@ class Rig(Mapping[str, Camera]):
         return cls(cameras)
 
     def to_document(self) -> dict[str, Any]:
-        return {"cameras": {name: msgspec.to_builtins(_entry(camera)) for name, camera in self.items()}}
+        return {
+            "cameras": {name: msgspec.to_builtins(_entry(camera)) for name, camera in self.items()}
+        }
 
 
 def checked_pose(translation: Any, quaternion: Any) -> Array:
@@ -111,7 +115,9 @@ def _camera(entry: _CameraEntry) -> Camera:
     intrinsics = intrinsic_matrix(given.fx, given.fy, given.cx, given.cy)
     intrinsics[0, 1] = given.skew
     lens = make_lens(entry.lens.lower() or "pinhole", entry.distortion)
-    return Camera(entry.size, intrinsics, checked_pose(pose.translation, pose.quaternion_wxyz), lens)
+    return Camera(
+        entry.size, intrinsics, checked_pose(pose.translation, pose.quaternion_wxyz), lens
+    )
 
 
 def _entry(camera: Camera) -> _CameraEntry:

@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike
 from bev.arrays import Array
 from bev.geometry.grid import Grid
 from bev.geometry.poses import invert, transform_planar
-from bev.geometry.raster import anticlockwise, clip_segments, fill, fill_polygons, ring_edges, strokes
+from bev.geometry.raster import (
+    anticlockwise,
+    clip_segments,
+    fill,
+    fill_polygons,
+    ring_edges,
+    strokes,
+)
 
 LINE_WIDTH = 1.0  # metres
 _DEVKIT_THICKNESS = 2  # as OpenCV counts it; the line covers about three cells
@@ -25,7 +32,9 @@ class MapLayer(ABC):
         self._high = high.T.copy()
 
     @staticmethod
-    def of_areas(outlines: Sequence[Array], holes: Sequence[Array] = (), cut_from: ArrayLike = 0) -> "Areas":
+    def of_areas(
+        outlines: Sequence[Array], holes: Sequence[Array] = (), cut_from: ArrayLike = 0
+    ) -> "Areas":
         """From (corners, 2) rings that run either way. `cut_from` is the number of each hole's outline."""
         polygons = np.concatenate([np.arange(len(outlines)), np.broadcast_to(cut_from, len(holes))])
         rings = [*outlines, *map(anticlockwise, holes)]
@@ -43,7 +52,9 @@ class MapLayer(ABC):
     def _nearby(self, grid: Grid, grid_from_world: Array) -> Array:
         centre = invert(grid_from_world)[:2, 3:]
         reach = grid.reach * _TILT_MARGIN
-        return np.flatnonzero(((self._low <= centre + reach) & (self._high >= centre - reach)).all(axis=0))
+        return np.flatnonzero(
+            ((self._low <= centre + reach) & (self._high >= centre - reach)).all(axis=0)
+        )
 
 
 class Areas(MapLayer):
@@ -56,14 +67,20 @@ class Areas(MapLayer):
         self._polygons = polygons
         self._is_hole = is_hole
         corners = self._edges[:, 0]
-        super().__init__(np.minimum.reduceat(corners, self._firsts), np.maximum.reduceat(corners, self._firsts))
+        super().__init__(
+            np.minimum.reduceat(corners, self._firsts), np.maximum.reduceat(corners, self._firsts)
+        )
 
     def draw(self, grid: Grid, grid_from_world: Array) -> Array:
         rings = self._nearby(grid, grid_from_world)
         counts = self._counts[rings]
-        chosen = np.arange(counts.sum()) + np.repeat(self._firsts[rings] - (np.cumsum(counts) - counts), counts)
+        chosen = np.arange(counts.sum()) + np.repeat(
+            self._firsts[rings] - (np.cumsum(counts) - counts), counts
+        )
         edges = _moved(grid_from_world, self._edges.take(chosen, axis=0))
-        return fill_polygons(edges, self._polygons[rings].repeat(counts), self._is_hole[rings].repeat(counts), grid)
+        return fill_polygons(
+            edges, self._polygons[rings].repeat(counts), self._is_hole[rings].repeat(counts), grid
+        )
 
 
 class Lines(MapLayer):
@@ -72,10 +89,15 @@ class Lines(MapLayer):
     def __init__(self, segments: Array) -> None:
         self._segments = segments
         self._edges = ring_edges(strokes(segments, LINE_WIDTH)).reshape(-1, 4, 2, 2)
-        super().__init__(segments.min(axis=1) - LINE_WIDTH / 2, segments.max(axis=1) + LINE_WIDTH / 2)
+        super().__init__(
+            segments.min(axis=1) - LINE_WIDTH / 2, segments.max(axis=1) + LINE_WIDTH / 2
+        )
 
     def draw(self, grid: Grid, grid_from_world: Array) -> Array:
-        return fill(_moved(grid_from_world, self._edges.take(self._nearby(grid, grid_from_world), axis=0)), grid)
+        return fill(
+            _moved(grid_from_world, self._edges.take(self._nearby(grid, grid_from_world), axis=0)),
+            grid,
+        )
 
     def draw_as_devkit(self, grid: Grid, grid_from_world: Array) -> Array:
         """(rows, columns) bool, by the rule of `get_map_mask`: cut at the grid's edge, and drawn from cell to cell."""

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bev.geometry.camera import Camera, Size, intrinsic_matrix
+from bev.arrays import Size
+from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.lenses import PINHOLE, Fisheye, Lens
 from bev.geometry.poses import mounted
 from bev.geometry.rig import Rig
@@ -19,8 +20,12 @@ _RING = {
 SIM_SIZE = (384, 176)
 
 
-def _centred(size: Size, focal: float, pose: np.ndarray, lens: Lens = PINHOLE, row: float = 0.5) -> Camera:
-    return Camera(size, intrinsic_matrix(focal, focal, (size[0] - 1) / 2, row * size[1] - 0.5), pose, lens)
+def _centred(
+    size: Size, focal: float, pose: np.ndarray, lens: Lens = PINHOLE, row: float = 0.5
+) -> Camera:
+    return Camera(
+        size, intrinsic_matrix(focal, focal, (size[0] - 1) / 2, row * size[1] - 0.5), pose, lens
+    )
 
 
 def nuscenes_rig() -> Rig:
@@ -38,7 +43,9 @@ def ring_rig(size: Size = SIM_SIZE, zoom: float = 1.0, lift: float = 0.0) -> Rig
     return Rig(
         {
             name: _centred(
-                size, zoom * focal * size[0] / 1600, mounted(np.add(at, (0, 0, lift)), np.radians(yaw), 0.06)
+                size,
+                zoom * focal * size[0] / 1600,
+                mounted(np.add(at, (0, 0, lift)), np.radians(yaw), 0.06),
             )
             for name, (at, yaw, focal) in _RING.items()
         }
@@ -51,7 +58,12 @@ def random_rig(rng: np.random.Generator, size: Size = SIM_SIZE) -> Rig:
     for name, ((x, y, _), yaw, _) in _RING.items():
         fov = np.radians(rng.uniform(75, 100) if name == "CAM_BACK" else rng.uniform(58, 84))
         position = np.array([x, y, height]) + rng.normal(0, (0.2, 0.1, 0.06))
-        pose = mounted(position, np.radians(yaw + rng.normal(0, 3)), rng.uniform(0.04, 0.1), rng.normal(0, 0.01))
+        pose = mounted(
+            position,
+            np.radians(yaw + rng.normal(0, 3)),
+            rng.uniform(0.04, 0.1),
+            rng.normal(0, 0.01),
+        )
         cameras[name] = _centred(size, size[0] / 2 / np.tan(fov / 2), pose)
     return Rig(cameras)
 
@@ -66,5 +78,8 @@ def fisheye_rig(size: Size = (800, 480)) -> Rig:
     }
     lens, focal = Fisheye((0.02, -0.008, 0.0, 0.0)), size[0] / np.radians(190)
     return Rig(
-        {name: _centred(size, focal, mounted(at[:3], np.radians(at[3]), 0.25), lens) for name, at in mounts.items()}
+        {
+            name: _centred(size, focal, mounted(at[:3], np.radians(at[3]), 0.25), lens)
+            for name, at in mounts.items()
+        }
     )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from bev.arrays import Array
-from bev.geometry.camera import Camera, Size, intrinsic_matrix, pixel_grid, resizing
+from bev.arrays import Array, Size
+from bev.geometry.camera import Camera, intrinsic_matrix, pixel_grid, resizing
 from bev.geometry.lenses import PINHOLE
 from bev.geometry.poses import mounted
 
@@ -21,20 +21,28 @@ INTERPOLATIONS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
 @dataclass(frozen=True)
 class View:
     camera: Camera  # forms the network's input image
-    assumed: Camera  # gives the rays; the same, except in a crop that keeps the original code's habits
+    assumed: (
+        Camera  # gives the rays; the same, except in a crop that keeps the original code's habits
+    )
 
     def warped(self, new_from_old: Array) -> "View":
         camera = self.camera.warped(new_from_old, self.camera.size)
         exact = self.assumed is self.camera
-        return View(camera, camera if exact else self.assumed.warped(new_from_old, self.camera.size))
+        return View(
+            camera, camera if exact else self.assumed.warped(new_from_old, self.camera.size)
+        )
 
 
 def headings_seen(camera: Camera, elevations: Array) -> tuple[float, float] | None:
     """The middle and the width of the arc in which the camera sees any of these elevations (radians)."""
     step = np.radians(0.25)
-    headings = math.atan2(camera.rotation[1, 2], camera.rotation[0, 2]) + np.arange(-720, 721) * step
+    headings = (
+        math.atan2(camera.rotation[1, 2], camera.rotation[0, 2]) + np.arange(-720, 721) * step
+    )
     parts = np.cos(headings), np.sin(headings), np.tan(elevations)[:, None]
-    seen = headings[camera.project_rays(np.stack(np.broadcast_arrays(*parts), axis=-1))[1].any(axis=0)]
+    seen = headings[
+        camera.project_rays(np.stack(np.broadcast_arrays(*parts), axis=-1))[1].any(axis=0)
+    ]
     return None if len(seen) < 2 else (float(seen[0] + seen[-1]) / 2, float(seen[-1] - seen[0]))
 
 
@@ -69,7 +77,9 @@ def fitting_horizon(camera: Camera, view: Camera, wanted: float) -> float:
     seen = slopes[camera.project_rays(heading + slopes[:, None] * (0, 0, 1))[1]]
     if not len(seen):
         return wanted
-    lowest, highest = seen[[0, -1]] * view.focal / view.size[1]  # in heights of the view, above the horizon
+    lowest, highest = (
+        seen[[0, -1]] * view.focal / view.size[1]
+    )  # in heights of the view, above the horizon
     if highest - lowest < 1:
         return float(highest + lowest + 1) / 2
     return float(np.clip(wanted, lowest + 1, highest))
@@ -113,13 +123,20 @@ def shrink_factor(source: Camera, view: Camera) -> int:
 class Resampler:
     """Forms a view's image from a source image that was first shrunk by `shrink`."""
 
-    def __init__(self, source: Camera, view: Camera, shrink: int, interpolation: str = "linear") -> None:
+    def __init__(
+        self, source: Camera, view: Camera, shrink: int, interpolation: str = "linear"
+    ) -> None:
         self._interpolation = INTERPOLATIONS[interpolation]
         self._view = view
         self._source = source = source.warped(resizing(1 / shrink, 1 / shrink), source.size)
         self._maps = None
         if source.lens == PINHOLE and view.lens == PINHOLE:
-            self._homography = source.intrinsics @ source.rotation.T @ view.rotation @ np.linalg.inv(view.intrinsics)
+            self._homography = (
+                source.intrinsics
+                @ source.rotation.T
+                @ view.rotation
+                @ np.linalg.inv(view.intrinsics)
+            )
         else:
             self._maps = cv2.convertMaps(self.source_pixels(), None, cv2.CV_16SC2)
 

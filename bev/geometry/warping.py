@@ -5,8 +5,8 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from bev.arrays import Array
-from bev.geometry.camera import Size, pixel_grid
+from bev.arrays import Array, Size
+from bev.geometry.camera import pixel_grid
 
 
 @lru_cache(maxsize=8)
@@ -20,15 +20,21 @@ def warp_back(second: Array, flow: Array) -> tuple[Array, Array]:
     height, width = second.shape[:2]
     targets = pixel_positions((flow.shape[1], flow.shape[0])) + flow
     inside = cv2.inRange(targets, (0, 0), (width - 1, height - 1)) > 0
-    return cv2.remap(second, targets, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), inside
+    return cv2.remap(
+        second, targets, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+    ), inside
 
 
 def resized(image: Array, size: Size) -> Array:
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR)
+    return cv2.resize(
+        image, size, interpolation=cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
+    )
 
 
 def resized_flow(flow: Array, size: Size) -> Array:
-    return cv2.transform(resized(flow, size), np.diag([size[0] / flow.shape[1], size[1] / flow.shape[0]]))
+    return cv2.transform(
+        resized(flow, size), np.diag([size[0] / flow.shape[1], size[1] / flow.shape[0]])
+    )
 
 
 def scaled(size: Size, scale: float) -> Size:

@@ -10,10 +10,10 @@ from torch import Tensor
 from bev.errors import InputError, unknown
 from bev.geometry.grid import Grid
 from bev.geometry.stock_rigs import nuscenes_rig
+from bev.io.weights import read_foreign, read_weights, restore
+from bev.liftsplat.config import Padding, load_config
+from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.network import LiftSplat
-from bev.nn.weights import read_foreign, read_weights, restore
-from bev.runtime.card import Card
-from bev.runtime.config import Padding, load_config
 
 # Prefixes of the original's tensor names, and ours. The first match counts; None drops the tensor.
 _OUR_NAMES = {
@@ -37,16 +37,18 @@ _OUR_NAMES = {
 }
 
 
-def open_network(path: Path) -> tuple[LiftSplat, Card]:
+def open_network(path: Path) -> tuple[LiftSplat, ModelMetadata]:
     """The network of a weights file, on the CPU and in evaluation mode."""
-    tensors, card = read_checkpoint(path)
-    with torch.random.fork_rng(devices=[]):  # the initial values are overwritten; the caller's generator stays
-        network = LiftSplat(card.config)
+    tensors, metadata = read_checkpoint(path)
+    with torch.random.fork_rng(
+        devices=[]
+    ):  # the initial values are overwritten; the caller's generator stays
+        network = LiftSplat(metadata.config)
     restore(network, tensors)
-    return network.eval(), card
+    return network.eval(), metadata
 
 
-def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Card]:
+def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], ModelMetadata]:
     """The tensors under our names, and their metadata.
 
     Nothing in a checkpoint of the original code tells its padding. It gets that of the efficientnet-pytorch
@@ -54,7 +56,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Card]:
     """
     if path.suffix.lower() == ".safetensors":
         tensors, metadata = read_weights(path)
-        return tensors, Card.from_metadata(metadata)
+        return tensors, ModelMetadata.from_entries(metadata)
     stored, beside = read_foreign(path)
     padding = beside.get("padding", "symmetric")
     if padding not in get_args(Padding):
@@ -62,12 +64,16 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Card]:
     return _from_original(stored, padding)
 
 
-def _from_original(stored: dict[str, Tensor], padding: Padding) -> tuple[dict[str, Tensor], Card]:
+def _from_original(
+    stored: dict[str, Tensor], padding: Padding
+) -> tuple[dict[str, Tensor], ModelMetadata]:
     if not {"dx", "bx", "nx", "frustum", "bevencode.up2.4.bias"} <= stored.keys():
         raise InputError("a PyTorch checkpoint, but not one of the original Lift-Splat-Shoot code")
     steps, centres, counts = (stored[name].tolist() for name in ("dx", "bx", "nx"))
     if steps[0] != steps[1] or counts[2] != 1 or len(stored["bevencode.up2.4.bias"]) != 1:
-        raise InputError("only checkpoints with square cells, one height level and one class can be read")
+        raise InputError(
+            "only checkpoints with square cells, one height level and one class can be read"
+        )
     x, y, z = (
         (round(centre - step / 2, 4), round(centre + step * (count - 0.5), 4))
         for step, centre, count in zip(steps, centres, counts, strict=True)
@@ -79,11 +85,18 @@ def _from_original(stored: dict[str, Tensor], padding: Padding) -> tuple[dict[st
         classes=("vehicle",),
         grid=Grid(x, y, z, round(steps[0], 6)),
         image=replace(preset.image, size=(round(last_column) + 1, round(last_row) + 1)),
-        model=replace(preset.model, depth=(float(frustum[0, 0, 0, 2]), farthest), bins=len(frustum), padding=padding),
+        model=replace(
+            preset.model,
+            depth=(float(frustum[0, 0, 0, 2]), farthest),
+            bins=len(frustum),
+            padding=padding,
+        ),
     )
     tensors = {}
     for name, tensor in stored.items():
         prefix = next((prefix for prefix in _OUR_NAMES if name.startswith(prefix + ".")), "")
         if ours := _OUR_NAMES.get(prefix):
             tensors[ours + name.removeprefix(prefix)] = tensor
-    return tensors, Card(config, nuscenes_rig(), "a checkpoint of the original Lift-Splat-Shoot code")
+    return tensors, ModelMetadata(
+        config, nuscenes_rig(), "a checkpoint of the original Lift-Splat-Shoot code"
+    )

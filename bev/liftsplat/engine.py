@@ -1,35 +1,22 @@
-"""Running the network with PyTorch."""
+"""What runs a network: PyTorch or onnxruntime."""
 
-import torch
+from typing import NamedTuple, Protocol
 
 from bev.arrays import Array
-from bev.liftsplat.network import LiftSplat, Views
-from bev.nn.devices import pick_device
-from bev.nn.memory import keep_freed_memory
-from bev.nn.speed_up import rewrite_wide_layers
-from bev.ops.splat import Table
-from bev.runtime.engine import Outputs
-from bev.runtime.sights import Placement
+from bev.liftsplat.virtual_cameras import FrustumGeometry
 
 
-class TorchEngine:
-    """Takes the network over: it can no longer be trained."""
+class Outputs(NamedTuple):
+    probs: Array
+    cost: Array | None = None
+    template_scores: Array | None = None
 
-    def __init__(self, network: LiftSplat, device: str | None = None) -> None:
-        self._device = pick_device(device)
-        network.to(self._device).eval().fold()
-        if self._device.type == "cpu":
-            rewrite_wide_layers(network)
-            keep_freed_memory()
-        self.network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.templates = None if network.shoot is None else network.shoot.templates.cpu().numpy()
 
-    @torch.inference_mode()
-    def __call__(self, images: Array, placement: Placement, ego_state: Array | None) -> Outputs:
-        pixels, cues = (torch.as_tensor(each, device=self._device) for each in (images, placement.cues))
-        maps, _ = self.network(Views(pixels, cues, Table.of(placement.table, self._device)))
-        probabilities, shoot = maps.logits[0].contiguous().sigmoid().cpu().numpy(), self.network.shoot
-        if shoot is None:
-            return Outputs(probabilities)
-        scores = None if ego_state is None else shoot(maps.cost, maps.cost.new_tensor(ego_state[None]))[0].cpu().numpy()
-        return Outputs(probabilities, maps.cost[0, 0].cpu().numpy(), scores)
+class Engine(Protocol):
+    templates: Array | None
+
+    def __call__(
+        self, images: Array, frustums: FrustumGeometry, ego_state: Array | None
+    ) -> Outputs: ...
+
+    def depth_probs(self, images: Array, frustums: FrustumGeometry) -> Array | None: ...

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bev.geometry.camera import Size
+from bev.arrays import Size
+from bev.liftsplat.config import ModelConfig
 from bev.nn.backbones import TimmEncoder
 from bev.nn.images import Normalise
 from bev.nn.unet import PlainEncoder, UNet, conv_block
-from bev.runtime.config import ModelConfig
 
 
 class FastLift(nn.Module):
@@ -32,7 +32,11 @@ class FastLift(nn.Module):
         self.features = nn.Conv2d(2 * width, config.channels, 1)
         self.classify = nn.Conv2d(2 * width, classes, 1)
         self.nearest, spacing = config.depth[0], float(config.depths[1] - config.depths[0])
-        self.register_buffer("nearness", torch.tensor(1 / config.depths).float()[None, :, None, None], persistent=False)
+        self.register_buffer(
+            "nearness",
+            torch.tensor(1 / config.depths).float()[None, :, None, None],
+            persistent=False,
+        )
         self.register_buffer("areas", (0.05 / spacing / self.nearness).square(), persistent=False)
         nn.init.zeros_(self.surface.weight)
 
@@ -43,16 +47,22 @@ class FastLift(nn.Module):
     def normalisation(self) -> Normalise:
         return cast(TimmEncoder, self.unet.encoder).normalisation()
 
-    def forward(self, images: Tensor, cues: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, images: Tensor, ray_features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """-> depth logits, features and class logits. All are (views, channels, rows, columns)."""
-        slope, height, focal = cues.split(1, dim=1)
+        slope, height, focal = ray_features.split(1, dim=1)
         ground_nearness = (-slope / height.clamp(min=0.01) * self.nearest).clamp(-1, 2)
-        ray = torch.cat([slope * 4, height * (4 / self.nearest), ground_nearness * 2, focal.log()], dim=1)
-        x = self.mix(self.unet(images) + self.embed_ray(ray.contiguous(memory_format=torch.channels_last)))
+        ray = torch.cat(
+            [slope * 4, height * (4 / self.nearest), ground_nearness * 2, focal.log()], dim=1
+        )
+        x = self.mix(
+            self.unet(images) + self.embed_ray(ray.contiguous(memory_format=torch.channels_last))
+        )
         # Say how high the surface is and how sure that is, and geometry gives its depth on any rig.
         surface_height, sureness = self.surface(x).float().split(1, dim=1)
         rows_off = ((height - surface_height) * focal) * self.nearness + slope * focal
-        sureness = sureness.relu() + functional.softplus(-sureness.abs())  # ncnn's plain softplus overflows
+        sureness = sureness.relu() + functional.softplus(
+            -sureness.abs()
+        )  # ncnn's plain softplus overflows
         depth = self.depth(x).float() - sureness * (rows_off * rows_off).clamp(max=16)
         return depth, self.features(x).float() * (32 / focal).square(), self.classify(x).float()
 
@@ -75,4 +85,6 @@ class FastDecoder(nn.Module):
         nn.init.constant_(self.head.bias, -3.0)  # type: ignore[arg-type]
 
     def forward(self, pillars: Tensor) -> Tensor:
-        return functional.pixel_shuffle(self.head(self.unet(pillars)), 2)[:, :, : pillars.shape[2], : pillars.shape[3]]
+        return functional.pixel_shuffle(self.head(self.unet(pillars)), 2)[
+            :, :, : pillars.shape[2], : pillars.shape[3]
+        ]

@@ -6,11 +6,11 @@ from efficientnet_pytorch import VALID_MODELS, EfficientNet
 from torch import Tensor, nn
 
 from bev.errors import unknown
+from bev.liftsplat.config import ModelConfig, Padding
 from bev.nn.backbones import create_backbone
 from bev.nn.images import Normalise
 from bev.nn.unet import conv_block
 from bev.nn.upconv import UpConv
-from bev.runtime.config import ModelConfig, Padding
 
 # At the package's 0.99, the batch norms' statistics lag a hundred steps behind, and a short run scores nothing.
 _STATISTICS_DECAY = 0.9
@@ -21,7 +21,9 @@ class PaperLift(nn.Module):
         super().__init__()
         if config.backbone not in VALID_MODELS:
             raise unknown("model.backbone", config.backbone, VALID_MODELS)
-        self.trunk = trunk = EfficientNet.from_name(config.backbone, batch_norm_momentum=_STATISTICS_DECAY)
+        self.trunk = trunk = EfficientNet.from_name(
+            config.backbone, batch_norm_momentum=_STATISTICS_DECAY
+        )
         if pretrained:
             _load_imagenet(trunk, config.backbone)
         del trunk._conv_head, trunk._bn1, trunk._fc
@@ -29,8 +31,12 @@ class PaperLift(nn.Module):
             block._swish = nn.SiLU(inplace=True)
         for convolution in (trunk._conv_stem, *(block._depthwise_conv for block in trunk._blocks)):
             _set_padding(convolution, config.padding)
-        self.first_coarse = max(i for i, block in enumerate(trunk._blocks) if block._depthwise_conv.stride[0] == 2)
-        fine, coarse = (trunk._blocks[i]._block_args.output_filters for i in (self.first_coarse - 1, -1))
+        self.first_coarse = max(
+            i for i, block in enumerate(trunk._blocks) if block._depthwise_conv.stride[0] == 2
+        )
+        fine, coarse = (
+            trunk._blocks[i]._block_args.output_filters for i in (self.first_coarse - 1, -1)
+        )
         self.join = UpConv(coarse, fine, 512)
         self.refine = conv_block(512, 512)
         self.head = nn.Conv2d(512, config.bins + config.channels, 1)
@@ -43,7 +49,7 @@ class PaperLift(nn.Module):
     def normalisation(self) -> Normalise:
         return Normalise()
 
-    def forward(self, images: Tensor, cues: Tensor) -> tuple[Tensor, Tensor, None]:
+    def forward(self, images: Tensor, ray_features: Tensor) -> tuple[Tensor, Tensor, None]:
         """-> depth logits and features, each (views, channels, rows, columns). This network ignores the rays."""
         trunk = self.trunk
         x = trunk._swish(trunk._bn0(trunk._conv_stem(images)))
@@ -87,6 +93,8 @@ def _set_padding(convolution: Any, padding: Padding) -> None:
 
 def _load_imagenet(trunk: nn.Module, name: str) -> None:
     """timm's EfficientNets have the same tensors in the same order, and come from the hub that `fast` uses."""
-    timm_name = "efficientnet_b0.ra_in1k" if name == "efficientnet-b0" else f"tf_{name.replace('-', '_')}"
+    timm_name = (
+        "efficientnet_b0.ra_in1k" if name == "efficientnet-b0" else f"tf_{name.replace('-', '_')}"
+    )
     tensors = create_backbone(timm_name, pretrained=True).state_dict().values()
     trunk.load_state_dict(dict(zip(trunk.state_dict(), tensors, strict=True)))

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from bev.errors import InputError, concerning, notice
+from bev.io.model_files import find_weights
+from bev.io.weights import transfer
 from bev.liftsplat.checkpoints import open_network, read_checkpoint
+from bev.liftsplat.config import Config, ModelConfig
 from bev.liftsplat.network import LiftSplat
 from bev.nn.backbones import full_name
-from bev.nn.weights import transfer
-from bev.runtime.config import Config, ModelConfig
-from bev.runtime.model import find_weights
 
 _LEAST_SHARE = 0.1  # of the weights that are wanted; under it, the file is taken for a mistake
 _CELLS_A_PIXEL = 4  # channels of `fast`'s head for each map
@@ -39,21 +39,33 @@ def starting_network(config: Config, start: str | Path, resumes: bool) -> LiftSp
     if resumes or not start:
         return LiftSplat(config, config.model.pretrained and not resumes)
     with concerning(path := find_weights(start)):
-        earlier, card = open_network(path)
-    theirs = card.config.model
-    misfit = InputError(f"{path}: its `{theirs.network}` network does not fit this config; use its preset")
+        earlier, metadata = open_network(path)
+    theirs = metadata.config.model
+    misfit = InputError(
+        f"{path}: its `{theirs.network}` network does not fit this config; use its preset"
+    )
     if theirs.network != config.model.network:
         raise misfit
     keeps_backbone = config.model.start_backbone and _is_same_backbone(theirs, config.model)
     network = LiftSplat(config, config.model.pretrained and not keeps_backbone)
-    share = transfer(network, _tensors_for(network, earlier), () if keeps_backbone else _backbone_prefixes(network))
+    share = transfer(
+        network,
+        _tensors_for(network, earlier),
+        () if keeps_backbone else _backbone_prefixes(network),
+    )
     if share < _LEAST_SHARE:
         raise misfit
-    notice(f"Starting from {path}: {share:.0%} of the weights fit{'' if keeps_backbone else ', backbone aside'}.")
+    notice(
+        f"Starting from {path}: {share:.0%} of the weights fit{'' if keeps_backbone else ', backbone aside'}."
+    )
     if not keeps_backbone:
-        notice(f"{config.model.backbone} starts from {'pretrained' if config.model.pretrained else 'random'} weights.")
+        notice(
+            f"{config.model.backbone} starts from {'pretrained' if config.model.pretrained else 'random'} weights."
+        )
     elif theirs.network == "lss" and theirs.padding != config.model.padding:
-        notice(f"{path} has `{theirs.padding}` padding, and this run `{config.model.padding}`; see model.padding.")
+        notice(
+            f"{path} has `{theirs.padding}` padding, and this run `{config.model.padding}`; see model.padding."
+        )
     return network
 
 
@@ -81,7 +93,11 @@ def _tensors_for(network: LiftSplat, earlier: LiftSplat) -> dict[str, Tensor]:
     outputs: dict[str, Any] = {
         "decoder.head": (_map_names(theirs), _map_names(ours), _CELLS_A_PIXEL),
         "encoder.classify": (theirs.classes, ours.classes, 1),
-        "encoder.depth": (theirs.model.depths.round(3).tolist(), ours.model.depths.round(3).tolist(), 1),
+        "encoder.depth": (
+            theirs.model.depths.round(3).tolist(),
+            ours.model.depths.round(3).tolist(),
+            1,
+        ),
     }
     for name, own in network.state_dict().items():
         layer = name.rpartition(".")[0]
@@ -94,7 +110,9 @@ def _map_names(config: Config) -> list[str]:
     return [*config.classes, "cost"] if config.loss.plan else list(config.classes)
 
 
-def _matched_rows(own: Tensor, earlier: Tensor, theirs: Sequence[Any], ours: Sequence[Any], each: int) -> Tensor:
+def _matched_rows(
+    own: Tensor, earlier: Tensor, theirs: Sequence[Any], ours: Sequence[Any], each: int
+) -> Tensor:
     merged = own.clone()
     for row, name in enumerate(ours):
         if name in theirs:

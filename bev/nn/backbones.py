@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bev.arrays import Size
 from bev.errors import InputError
-from bev.geometry.camera import Size
 from bev.nn.images import Normalise
 from bev.nn.unet import Encoder
 from bev.quiet import quiet
@@ -103,7 +103,9 @@ def create_backbone(name: str, pretrained: bool, **options: Any) -> Any:
             return timm.create_model(name, pretrained=pretrained, **options)
     except (AssertionError, AttributeError, OSError, RuntimeError, TypeError, ValueError) as error:
         download = "check the connection, set pretrained to false, or " if pretrained else ""
-        raise InputError(f"backbone {name} cannot be loaded ({_gist(error)}); {download}{_ALTERNATIVES}") from None
+        raise InputError(
+            f"backbone {name} cannot be loaded ({_gist(error)}); {download}{_ALTERNATIVES}"
+        ) from None
 
 
 def full_name(name: str) -> str:
@@ -121,11 +123,15 @@ def _published_settings(name: str) -> Any:
     import timm
 
     if not timm.is_model(name):
-        raise InputError(f"backbone: timm has no model '{name}'; `timm.list_models()` gives the names")
+        raise InputError(
+            f"backbone: timm has no model '{name}'; `timm.list_models()` gives the names"
+        )
     try:
         return timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
-        raise InputError(f"backbone {name}: {_gist(error)} Leave out the part from the dot on") from None
+        raise InputError(
+            f"backbone {name}: {_gist(error)} Leave out the part from the dot on"
+        ) from None
 
 
 def _gist(error: Exception) -> str:

@@ -17,7 +17,9 @@ def pick_device(name: str | None = None) -> torch.device:
     index = local_rank() if device.index is None else device.index
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if index >= count:
-        raise InputError(f"the device is cuda:{index}, but PyTorch finds {f'only {count}' if count else 'no'} GPU")
+        raise InputError(
+            f"the device is cuda:{index}, but PyTorch finds {f'only {count}' if count else 'no'} GPU"
+        )
     return torch.device("cuda", index)
 
 

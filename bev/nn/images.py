@@ -18,7 +18,9 @@ class Normalise(nn.Module):
     gain: Tensor
     offset: Tensor
 
-    def __init__(self, mean: Sequence[float] = IMAGENET_MEAN, deviation: Sequence[float] = IMAGENET_DEVIATION) -> None:
+    def __init__(
+        self, mean: Sequence[float] = IMAGENET_MEAN, deviation: Sequence[float] = IMAGENET_DEVIATION
+    ) -> None:
         super().__init__()
         deviations = torch.tensor(deviation, dtype=torch.float32)
         self.register_buffer("gain", 1 / (255 * deviations))

@@ -40,7 +40,9 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
         last_outputs.clear()
         last_outputs[layer] = output
 
-    def note_pair(parent: nn.Module, name: str, norm_name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
+    def note_pair(
+        parent: nn.Module, name: str, norm_name: str, _: nn.Module, inputs: tuple[Tensor]
+    ) -> None:
         if last_outputs.get(getattr(parent, name)) is inputs[0]:
             pairs.append((parent, name, norm_name))
 
@@ -49,7 +51,9 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
         for (name, layer), (norm_name, norm) in pairwise(parent.named_children()):
             if _class_name(layer) in _PLAIN_CONVOLUTIONS and _class_name(norm) in _PLAIN_NORMS:
                 hooks.append(layer.register_forward_hook(note_output))
-                hooks.append(norm.register_forward_pre_hook(partial(note_pair, parent, name, norm_name)))
+                hooks.append(
+                    norm.register_forward_pre_hook(partial(note_pair, parent, name, norm_name))
+                )
     device = next(network.parameters()).device
     with torch.no_grad():
         network.eval()(*(each.to(device) if isinstance(each, Tensor) else each for each in example))
@@ -58,7 +62,9 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
     for parent, name, norm_name in dict.fromkeys(pairs):  # a layer may have run twice
         norm = getattr(parent, norm_name)
         setattr(parent, name, fuse_conv_bn_eval(getattr(parent, name), norm))
-        setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms hold the activation
+        setattr(
+            parent, norm_name, getattr(norm, "act", nn.Identity())
+        )  # timm's norms hold the activation
 
 
 def _class_name(layer: nn.Module) -> str:
@@ -77,6 +83,11 @@ def rewrite_wide_layers(network: nn.Module, winograd: bool = True) -> None:
 
 
 def _suits_winograd(layer: nn.Conv2d) -> bool:
-    is_plain = (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
+    is_plain = (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (
+        (3, 3),
+        (1, 1),
+        (1, 1),
+        (1, 1),
+    )
     is_wide = layer.groups == 1 and layer.in_channels * layer.out_channels >= 128**2
     return is_plain and is_wide and layer.padding_mode == "zeros" and layer.bias is not None

@@ -6,8 +6,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation, bias=False)
+def conv_block(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1
+) -> nn.Sequential:
+    convolution = nn.Conv2d(
+        inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation, bias=False
+    )
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
@@ -48,7 +52,10 @@ class PlainEncoder(Encoder):
         super().__init__()
         self.channels = widths
         self.stages = nn.ModuleList(
-            nn.Sequential(conv_block(before, width, stride=2), *(Residual(width) for _ in range(min(level, 2))))
+            nn.Sequential(
+                conv_block(before, width, stride=2),
+                *(Residual(width) for _ in range(min(level, 2))),
+            )
             for level, (before, width) in enumerate(zip((inputs, *widths), widths, strict=False))
         )
 
@@ -67,7 +74,9 @@ class UNet(nn.Module):
         self.encoder = encoder
         skips, below = encoder.channels[:-1], (*widths[1:], encoder.channels[-1])
         # Skips are added, which halves the work of joining them side by side.
-        self.fit = nn.ModuleList(conv_block(*pair, kernel=1) for pair in zip(below, skips, strict=False))
+        self.fit = nn.ModuleList(
+            conv_block(*pair, kernel=1) for pair in zip(below, skips, strict=False)
+        )
         self.merge = nn.ModuleList(conv_block(*pair) for pair in zip(skips, widths, strict=True))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -42,7 +42,10 @@ class CoarseUpConv(nn.Module):
         self.skip: nn.Module | None = None
         if plain.skip_channels:
             self.skip = skip = nn.Conv2d(plain.skip_channels, len(kernel), 3, padding=1)
-            skip.weight, skip.bias = nn.Parameter(kernel[:, : plain.skip_channels].clone()), self.bias
+            skip.weight, skip.bias = (
+                nn.Parameter(kernel[:, : plain.skip_channels].clone()),
+                self.bias,
+            )
         # A few output channels at a time: the tensors in between then stay in the cache.
         groups = kernel[:, plain.skip_channels :].split(_CHANNELS_AT_ONCE)
         self.taps = nn.ParameterList(
@@ -50,9 +53,9 @@ class CoarseUpConv(nn.Module):
         )
 
     def forward(self, coarse: Tensor, size: Sequence[int], skip: Tensor | None = None) -> Tensor:
-        x = torch.cat([_sum_of_taps(functional.conv2d(coarse, taps), size) for taps in self.taps], dim=3).permute(
-            0, 3, 1, 2
-        )
+        x = torch.cat(
+            [_sum_of_taps(functional.conv2d(coarse, taps), size) for taps in self.taps], dim=3
+        ).permute(0, 3, 1, 2)
         rest = self.bias[:, None, None] if self.skip is None else self.skip(skip)
         return x.add_(rest).relu_()
 
@@ -74,7 +77,9 @@ def _sum_of_taps(taps: Tensor, size: Sequence[int]) -> Tensor:
 def _enlargement(coarse: int, fine: int) -> tuple[Array, Array]:
     """Along one axis, a banded matrix in blocks: which `3 * pixel + tap` each block reads, and with what weights."""
     positions = np.arange(fine) * (coarse - 1) / max(fine - 1, 1)
-    linear = np.pad(np.maximum(1 - np.abs(positions[:, None] - np.arange(coarse)), 0), ((1, 1), (0, 0)))
+    linear = np.pad(
+        np.maximum(1 - np.abs(positions[:, None] - np.arange(coarse)), 0), ((1, 1), (0, 0))
+    )
     matrix = np.stack([linear[tap : tap + fine] for tap in range(3)], axis=2).reshape(fine, -1)
     block = min(range(25, 7, -1), key=lambda length: -fine % length)
     blocks = np.pad(matrix, ((0, -fine % block), (0, 0))).reshape(-1, block, 3 * coarse)

@@ -8,7 +8,12 @@ _NARROWEST_TILE = 32
 
 
 def correlation(
-    first: Tensor, second: Tensor, reach: int = 20, patch: int = 0, stride1: int = 1, stride2: int = 2
+    first: Tensor,
+    second: Tensor,
+    reach: int = 20,
+    patch: int = 0,
+    stride1: int = 1,
+    stride2: int = 2,
 ) -> Tensor:
     """FlowNet's layer, with its k = `patch` and d = `reach`; the defaults are the paper's.
 
@@ -18,7 +23,11 @@ def correlation(
     farthest = reach // stride2 * stride2
     shifts = range(-farthest, farthest + 1, stride2)
     products = shifted_products(first / first.shape[1], second, shifts, shifts)
-    return functional.avg_pool2d(products, 2 * patch + 1, stride1, patch) if patch or stride1 > 1 else products
+    return (
+        functional.avg_pool2d(products, 2 * patch + 1, stride1, patch)
+        if patch or stride1 > 1
+        else products
+    )
 
 
 def shifted_products(first: Tensor, second: Tensor, down: range, right: range) -> Tensor:
@@ -37,16 +46,22 @@ def shifted_products(first: Tensor, second: Tensor, down: range, right: range) -
         pixels = maps.permute(0, 2, 3, 1)
         starts = [tile * width * step + phase for tile in range(tiles) for phase in range(step)]
         pieces = [pixels[:, :, start : start + (length - 1) * step + 1 : step] for start in starts]
-        return torch.cat(pieces, dim=2).reshape(-1, int(maps.shape[2]) * len(starts), length, channels)
+        return torch.cat(pieces, dim=2).reshape(
+            -1, int(maps.shape[2]) * len(starts), length, channels
+        )
 
     ours = tiled(functional.pad(first, (0, spare)) if spare else first, width)
-    theirs = tiled(functional.pad(second, (-right[0], right[-1] + spare, -down[0], down[-1])), width + band - 1)
+    theirs = tiled(
+        functional.pad(second, (-right[0], right[-1] + spare, -down[0], down[-1])), width + band - 1
+    )
     bands, per_row = [], tiles * step
     for shift in down:
         top = (shift - down[0]) * per_row
         products = ours @ theirs[:, top : top + rows * per_row].transpose(2, 3)
         # Reading the matrix with rows one longer turns its diagonals into columns.
-        skewed = functional.pad(products.reshape(-1, rows * per_row, width * (width + band - 1)), (0, width))
+        skewed = functional.pad(
+            products.reshape(-1, rows * per_row, width * (width + band - 1)), (0, width)
+        )
         bands.append(skewed.reshape(-1, rows * per_row, width, width + band)[:, :, :, :band])
     joined, count = torch.cat(bands, dim=3), len(down) * band
     if step > 1:

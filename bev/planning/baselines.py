@@ -17,5 +17,8 @@ def extrapolate(speed: float, acceleration: float = 0.0, yaw_rate: float = 0.0) 
 
 
 def blind_scores(templates: Array, ego_state: Array) -> dict[str, Array]:
-    paths = {"constant_velocity": extrapolate(ego_state[0]), "constant_accel_and_turn": extrapolate(*ego_state)}
+    paths = {
+        "constant_velocity": extrapolate(ego_state[0]),
+        "constant_accel_and_turn": extrapolate(*ego_state),
+    }
     return {name: -template_distances(path[None], templates)[0] for name, path in paths.items()}

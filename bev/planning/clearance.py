@@ -21,9 +21,13 @@ def _covering_discs(footprint: Footprint) -> tuple[Array, Array]:
         1 if half_length > half_width else 1j
     )
     inset = radius / 3
-    corners = np.array([1, 1, -1, -1]) * (half_length - inset) + np.array([1j, -1j, 1j, -1j]) * (half_width - inset)
+    corners = np.array([1, 1, -1, -1]) * (half_length - inset) + np.array([1j, -1j, 1j, -1j]) * (
+        half_width - inset
+    )
     radii = [radius * math.hypot(1, 0.35)] * len(along) + [inset * math.sqrt(2)] * 4
-    return np.concatenate([along, corners]) + half_length - footprint.rear, np.array(radii, np.float32)
+    return np.concatenate([along, corners]) + half_length - footprint.rear, np.array(
+        radii, np.float32
+    )
 
 
 class Clearance:
@@ -37,7 +41,9 @@ class Clearance:
         # Measured at the cells' corners, where the distance to a square cell is that to one of its own corners.
         # The free border lets a disc whose centre has left the grid still feel what is inside.
         self._border = math.ceil(self._radii[0] / grid.cell) + 2
-        free = cv2.copyMakeBorder((~blocked).view(np.uint8), *[self._border] * 4, cv2.BORDER_CONSTANT, value=1)
+        free = cv2.copyMakeBorder(
+            (~blocked).view(np.uint8), *[self._border] * 4, cv2.BORDER_CONSTANT, value=1
+        )
         free = cv2.erode(free, np.ones((2, 2), np.uint8))
         distances = cv2.distanceTransform(free, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
         self._distances = np.minimum(distances, FAR) * np.float32(grid.cell)
@@ -54,15 +60,22 @@ class Clearance:
         turns.ravel()[:count] = np.conj(directions.ravel())
         room = np.full(origins.shape, FAR, np.float32)
         for centre, radius in zip(self._centres, self._radii, strict=True):
-            pixels = (origins + turns * np.complex64(np.conj(centre) * 1j / grid.cell))[..., None].view(np.float32)
+            pixels = (origins + turns * np.complex64(np.conj(centre) * 1j / grid.cell))[
+                ..., None
+            ].view(np.float32)
             np.minimum(
-                room, cv2.remap(self._distances, pixels, None, cv2.INTER_LINEAR, borderValue=FAR) - radius, out=room
+                room,
+                cv2.remap(self._distances, pixels, None, cv2.INTER_LINEAR, borderValue=FAR)
+                - radius,
+                out=room,
             )
         return room.ravel()[:count].reshape(positions.shape)
 
     def swept(self, trajectories: Array) -> Array:
         """The least room along each of (n, waypoints, 3) x, y, yaw trajectories, between waypoints too."""
-        positions = trajectories[..., 0].astype(np.float32) + 1j * trajectories[..., 1].astype(np.float32)
+        positions = trajectories[..., 0].astype(np.float32) + 1j * trajectories[..., 1].astype(
+            np.float32
+        )
         headings = trajectories[..., 2].astype(np.float32)
         directions = np.cos(headings) + 1j * np.sin(headings)
         room = self.at(positions, directions)
@@ -75,8 +88,14 @@ class Clearance:
         rows, columns = np.nonzero(doubtful)
         counts = (travel[doubtful] * (2 / self._grid.cell)).astype(np.intp)
         stretch = np.repeat(np.arange(len(counts)), counts)
-        share = (np.arange(len(stretch)) - (np.cumsum(counts) - counts)[stretch] + 1) / (counts[stretch] + 1)
+        share = (np.arange(len(stretch)) - (np.cumsum(counts) - counts)[stretch] + 1) / (
+            counts[stretch] + 1
+        )
         at = rows[stretch], columns[stretch]
         between = directions[at] + turns[at] * share
-        np.minimum.at(least, at[0], self.at(positions[at] + steps[at] * share, between / np.abs(between).clip(1e-6)))
+        np.minimum.at(
+            least,
+            at[0],
+            self.at(positions[at] + steps[at] * share, between / np.abs(between).clip(1e-6)),
+        )
         return least

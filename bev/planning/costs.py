@@ -36,9 +36,16 @@ class Weights:
                 raise InputError(f"the weight of {entry.name} must be a finite number, 0 or more")
 
 
-def cost_terms(library: Library, layers: Layers, space: FreeSpace, vehicle: Vehicle) -> dict[str, Array]:
+def cost_terms(
+    library: Library, layers: Layers, space: FreeSpace, vehicle: Vehicle
+) -> dict[str, Array]:
     """Unweighted, by the names of `Weights`; each broadcasts to (paths, profiles)."""
-    paths, profiles, footprint, grid = library.paths, library.profiles, vehicle.footprint, layers.grid
+    paths, profiles, footprint, grid = (
+        library.paths,
+        library.profiles,
+        vehicle.footprint,
+        layers.grid,
+    )
     speed, speeds = profiles.speeds[0, 0], profiles.speeds[:, 1:]
     cruise = profiles.cruise_speed
     pace, points = max(cruise, speed, 0.1), paths.positions[..., None].view(np.float32)
@@ -49,7 +56,9 @@ def cost_terms(library: Library, layers: Layers, space: FreeSpace, vehicle: Vehi
         if goal is None
         else _short_of(goal, library)
     )
-    comfort = library.over_time(paths.curvatures**2, (speeds**2 / vehicle.lateral_acceleration) ** 2 * _URGENTLY)
+    comfort = library.over_time(
+        paths.curvatures**2, (speeds**2 / vehicle.lateral_acceleration) ** 2 * _URGENTLY
+    )
     comfort += (np.diff(profiles.intended_speeds) / STEP_SECONDS / vehicle.braking) ** 2 @ _URGENTLY
     if library.route is None:  # with nothing to follow, straight on is best
         comfort += 0.1 * library.over_time(
@@ -80,5 +89,7 @@ def _short_of(goal: Goal, library: Library) -> Array:
     ways = goal.way_from(paths.positions, paths.directions)[0]
     detours = library.at_waypoints(ways - np.abs(paths.positions - goal.point))
     reach = library.profiles.distances.max() / 2
-    remaining = (np.abs(library.waypoints - goal.point) + detours) / max(min(ways[0, 0], reach), paths.spacing)
+    remaining = (np.abs(library.waypoints - goal.point) + detours) / max(
+        min(ways[0, 0], reach), paths.spacing
+    )
     return 2 * remaining.mean(axis=2) + 3 * remaining[..., -1] - remaining.min(axis=2)

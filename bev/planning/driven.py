@@ -44,7 +44,10 @@ def futures(times: Array, poses: Array, scenes: Array) -> Array:
     for run in _runs(times, scenes):
         starts = run[times[run] + TIMES[-1] <= times[run[-1]] + _JITTER]
         position = poses[:, 0] + 1j * poses[:, 1]
-        ahead = np.interp(times[starts, None] + TIMES, times[run], position[run]) - position[starts, None]
+        ahead = (
+            np.interp(times[starts, None] + TIMES, times[run], position[run])
+            - position[starts, None]
+        )
         ahead *= np.exp(-1j * poses[starts, 2:])
         paths[starts] = np.stack([ahead.real, ahead.imag], axis=-1)
     return paths
@@ -56,7 +59,9 @@ def ego_states(times: Array, poses: Array, scenes: Array) -> Array:
     for run in _runs(times, scenes):
         seconds, (dx, dy, turn) = np.diff(times[run]), np.diff(poses[run], axis=0).T
         heading = poses[run[1:], 2]
-        speeds = np.copysign(np.hypot(dx, dy), dx * np.cos(heading) + dy * np.sin(heading)) / seconds
+        speeds = (
+            np.copysign(np.hypot(dx, dy), dx * np.cos(heading) + dy * np.sin(heading)) / seconds
+        )
         yaw_rates = np.angle(np.exp(1j * turn)) / seconds
         accelerations = np.diff(speeds) / ((seconds[1:] + seconds[:-1]) / 2)
         states[run[2:]] = np.column_stack([speeds[1:], accelerations, yaw_rates[1:]])

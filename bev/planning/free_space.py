@@ -41,7 +41,9 @@ class _Barrier:
     cells: Array  # (rows, columns) bool
     grid: Grid
     contacts: Array  # (paths,): the first sample that touches it, or the count of samples
-    dead_ends: Array | bool = False  # (paths,): those that meet it before they are out of the blind ring
+    dead_ends: Array | bool = (
+        False  # (paths,): those that meet it before they are out of the blind ring
+    )
 
 
 class FreeSpace:
@@ -52,16 +54,26 @@ class FreeSpace:
     """
 
     def __init__(
-        self, layers: Layers, seen_space: SeenSpace | None, threshold: float, vehicle: Vehicle, paths: Paths
+        self,
+        layers: Layers,
+        seen_space: SeenSpace | None,
+        threshold: float,
+        vehicle: Vehicle,
+        paths: Paths,
     ) -> None:
         self._layers = layers
         self._footprint = vehicle.footprint
         self._paths = paths
         self._samples = np.arange(paths.headings.shape[1])
         self._near = AMPLE_ROOM * vehicle.footprint.width + vehicle.margin
-        reach = np.hypot(max(vehicle.footprint.front, vehicle.footprint.rear), vehicle.footprint.width) + self._near
+        reach = (
+            np.hypot(max(vehicle.footprint.front, vehicle.footprint.rear), vehicle.footprint.width)
+            + self._near
+        )
         axes = (paths.positions.real, paths.positions.imag)
-        self._bounds = np.array([[axis.min() - reach for axis in axes], [axis.max() + reach for axis in axes]])
+        self._bounds = np.array(
+            [[axis.min() - reach for axis in axes], [axis.max() + reach for axis in axes]]
+        )
         self._barriers: dict[str, _Barrier] = {}
         self.room = np.full(paths.headings.shape, FAR, np.float32)
 
@@ -80,21 +92,29 @@ class FreeSpace:
 
     def blockage(self, path: int) -> Blockage:
         """The first thing in the way of a path that is blocked somewhere."""
-        name = min(self._barriers, key=lambda each: (self._barriers[each].contacts[path], each != UNSEEN))
+        name = min(
+            self._barriers, key=lambda each: (self._barriers[each].contacts[path], each != UNSEEN)
+        )
         barrier = self._barriers[name]
         grid = barrier.grid
         rows, columns = np.nonzero(barrier.cells)
         centres = (rows + 0.5 + 1j * (columns + 0.5)) * grid.cell + complex(grid.x[0], grid.y[0])
-        nearest = self._gaps_from(path, min(barrier.contacts[path], self._samples[-1]), centres).argmin()
+        nearest = self._gaps_from(
+            path, min(barrier.contacts[path], self._samples[-1]), centres
+        ).argmin()
         named = self._layers.named_obstacles
         if name == _OBSTACLES and named:
             name = max(named, key=lambda each: named[each][rows[nearest], columns[nearest]])
-        return Blockage(name, round(float(centres[nearest].real), 3), round(float(centres[nearest].imag), 3))
+        return Blockage(
+            name, round(float(centres[nearest].real), 3), round(float(centres[nearest].imag), 3)
+        )
 
     def _gaps_from(self, path: int, sample: int, points: Array) -> Array:
         """Metres from the footprint to complex points. Of those equally near, the most central is a little nearer."""
         footprint = self._footprint
-        local = (points - self._paths.positions[path, sample]) / self._paths.directions[path, sample]
+        local = (points - self._paths.positions[path, sample]) / self._paths.directions[
+            path, sample
+        ]
         along = local.real - local.real.clip(-footprint.rear, footprint.front)
         across = (np.abs(local.imag) - footprint.width / 2).clip(0)
         return np.hypot(along, across) + 1e-3 * np.abs(local.imag)
@@ -104,7 +124,9 @@ class FreeSpace:
         positions = self._paths.positions[:, :samples]
         # The distance transform is the dearest step, so it covers only cells that a path comes near.
         low, high = grid.coordinates(self._bounds).astype(int).clip(0) + np.array([[0], [1]])
-        column, row, columns, rows = cv2.boundingRect(cells[low[0] : high[0], low[1] : high[1]].astype(np.uint8))
+        column, row, columns, rows = cv2.boundingRect(
+            cells[low[0] : high[0], low[1] : high[1]].astype(np.uint8)
+        )
         if not rows:
             return np.full(positions.shape, FAR, np.float32)
         spare = int(self._near / grid.cell)
@@ -136,7 +158,9 @@ class FreeSpace:
     def _avoid_cost_walls(self, cells: Array) -> None:
         grid = self._layers.grid
         gaps = self._gaps_to(cells, grid)
-        if grid.lookup(cells, np.zeros(2), False):  # already in the dearest region: it may be left, but not re-entered
+        if grid.lookup(
+            cells, np.zeros(2), False
+        ):  # already in the dearest region: it may be left, but not re-entered
             excused = np.logical_and.accumulate(gaps < 0, axis=1)
         else:
             excused = self._returning_to_the_road(gaps)
@@ -149,15 +173,21 @@ class FreeSpace:
         ring_exits = _first(np.append(space.seen, False)[bumper].all(axis=0))[:, None]
         blocked |= np.append(space.blind, False)[bumper[1]] & (self._samples > ring_exits)
         contacts = _first(blocked)
-        self._barriers[UNSEEN] = _Barrier(space.unseen, space.grid, contacts, contacts <= ring_exits[:, 0])
+        self._barriers[UNSEEN] = _Barrier(
+            space.unseen, space.grid, contacts, contacts <= ring_exits[:, 0]
+        )
         return ring_exits
 
     def _stay_on_the_road(self, off_road: Array, ring_exits: Array) -> None:
         grid = self._layers.grid
         seen = self._layers.seen
         if seen is not None:
-            if self._layers.blind is not None:  # the edge that is guessed there repels, but decides nothing
-                samples = int(np.median(ring_exits) + 2 * self._footprint.length / self._paths.spacing)
+            if (
+                self._layers.blind is not None
+            ):  # the edge that is guessed there repels, but decides nothing
+                samples = int(
+                    np.median(ring_exits) + 2 * self._footprint.length / self._paths.spacing
+                )
                 self._gaps_to(off_road & self._layers.blind, grid, samples)
             off_road = off_road & seen
         gaps = self._gaps_to(off_road, grid)
@@ -182,7 +212,9 @@ class FreeSpace:
     def _joining_the_road(self, gaps: Array, ring_exits: Array) -> Array:
         """The same where the edge shows only beyond the ring, so that every path leaves the ring partly over it."""
         regained = _first((gaps >= 0) & (self._samples > ring_exits))[:, None]
-        is_soon = (regained - ring_exits) * self._paths.spacing < _RETURN_LENGTHS * self._footprint.length
+        is_soon = (
+            regained - ring_exits
+        ) * self._paths.spacing < _RETURN_LENGTHS * self._footprint.length
         is_seen = regained < self._barriers[UNSEEN].contacts[:, None]
         on_the_way = self._samples < regained
         is_shallow = ((gaps > -self._footprint.width / 2) | ~on_the_way).all(axis=1, keepdims=True)

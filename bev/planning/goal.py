@@ -30,7 +30,9 @@ class Goal:
         lengths, turns = self._turning_left(np.stack([local, np.conj(local)]))
         has_arrived = np.abs(local) < self._arrival_distance
         turn = np.where(lengths[0] <= lengths[1], turns[0], turns[1])
-        return np.where(has_arrived, np.abs(local), lengths.min(axis=0)), np.where(has_arrived, 0, turn)
+        return np.where(has_arrived, np.abs(local), lengths.min(axis=0)), np.where(
+            has_arrived, 0, turn
+        )
 
     def final_headings(self) -> Array:
         """(2,) radians: the heading that faces it after turning left, and after turning right."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import Role
 from bev.errors import InputError
 from bev.geometry.grid import Grid
-from bev.runtime.result import Layer, Result
+from bev.structures.classes import Role
+from bev.structures.result import Layer, Result
 
 LETHAL_COST = 1.0
 _SATURATING = 0.99
@@ -33,7 +33,9 @@ class Layers:
     grid: Grid = _GRID_NOT_GIVEN
     seen: Array | None = None
     blind: Array | None = None
-    named_obstacles: Mapping[str, Array] = field(default_factory=dict)  # the parts of `obstacles`, to say what blocks
+    named_obstacles: Mapping[str, Array] = field(
+        default_factory=dict
+    )  # the parts of `obstacles`, to say what blocks
 
     def __post_init__(self) -> None:
         if self.obstacles is None and self.drivable is None and self.cost is None:
@@ -97,11 +99,15 @@ def _union(layers: Mapping[str, Array]) -> Array | None:
 def _checked(name: str, values: Array, grid: Grid, is_probability: bool = True) -> Array:
     layer = np.asarray(values, np.float32)
     if layer.shape != grid.shape:
-        raise InputError(f"the {name} layer is {layer.shape}, but the grid is {grid.shape}; give its Grid")
+        raise InputError(
+            f"the {name} layer is {layer.shape}, but the grid is {grid.shape}; give its Grid"
+        )
     low = float(layer.min())
     high = float(layer.max())
     if not np.isfinite([low, high]).all():
         raise InputError(f"the {name} layer holds NaN or infinity")
     if is_probability and (low < -1e-3 or high > 1.001):
-        raise InputError(f"the {name} layer runs from {low:g} to {high:g}; give probabilities, 0 to 1")
+        raise InputError(
+            f"the {name} layer runs from {low:g} to {high:g}; give probabilities, 0 to 1"
+        )
     return layer

@@ -28,7 +28,9 @@ class Profiles:
 
     speeds: Array
     distances: Array
-    intended_speeds: Array  # without the braking for the end of the seen space, which the next plan will put off
+    intended_speeds: (
+        Array  # without the braking for the end of the seen space, which the next plan will put off
+    )
     stopping_distances: Array  # (profiles,): to a standstill, braking hard from the last waypoint
     cruise_speed: float
 
@@ -67,16 +69,22 @@ class Library:
         # Nearly at rest, a yaw rate is mostly noise, and there is time to turn the wheels anyway.
         curvature = yaw_rate / speed if speed > 0.05 * vehicle.wanted_speed(speed) else 0.0
         curvature = float(np.clip(curvature, -vehicle.curvature, vehicle.curvature))
-        profiles = speed_profiles(vehicle, speed, seen_space.sight_distance if seen_space else math.inf)
+        profiles = speed_profiles(
+            vehicle, speed, seen_space.sight_distance if seen_space else math.inf
+        )
         length = profiles.distances.max()
         if seen_space:
-            length = max(profiles.stopping_distances.max(), seen_space.ring_depth + 2 * footprint.length)
+            length = max(
+                profiles.stopping_distances.max(), seen_space.ring_depth + 2 * footprint.length
+            )
         if goal and goal.is_behind:
             length = max(length, 2 * math.pi / vehicle.curvature)
         length += footprint.length
         spacing = min(cell, 0.27 * footprint.width)
         if length / spacing > _MOST_SAMPLES:
-            raise InputError(f"five seconds at this speed cross over {_MOST_SAMPLES} cells; set a lower cruise_speed")
+            raise InputError(
+                f"five seconds at this speed cross over {_MOST_SAMPLES} cells; set a lower cruise_speed"
+            )
         guide = None if route is None else Route(route, length, spacing, footprint.width)
         paths = candidate_paths(vehicle, speed, curvature, length, spacing, guide, goal)
         return cls(paths, profiles, within_limits(vehicle, paths, profiles, curvature), guide, goal)
@@ -90,7 +98,10 @@ class Library:
         """(paths, profiles, waypoints), complex."""
         samples = self._nearest_samples
         onward = (self.profiles.distances[:, 1:] - samples * self.paths.spacing).astype(np.float32)
-        return self.paths.positions.take(samples, axis=1) + self.paths.directions.take(samples, axis=1) * onward
+        return (
+            self.paths.positions.take(samples, axis=1)
+            + self.paths.directions.take(samples, axis=1) * onward
+        )
 
     def at_waypoints(self, along_paths: Array) -> Array:
         """(paths, samples) -> (paths, profiles, waypoints)."""
@@ -100,15 +111,29 @@ class Library:
         """(paths, samples) -> (paths, profiles): the weighted sum at each profile's waypoints."""
         samples = self._nearest_samples
         visits = np.zeros((len(samples), along_paths.shape[1]))
-        np.add.at(visits, (np.arange(len(samples))[:, None], samples), np.broadcast_to(weights, samples.shape))
+        np.add.at(
+            visits,
+            (np.arange(len(samples))[:, None], samples),
+            np.broadcast_to(weights, samples.shape),
+        )
         return along_paths @ visits.T
 
     def states(self, path: int, profile: int) -> tuple[Array, Array, Array]:
         """One trajectory's poses, speeds and curvatures."""
-        paths, points, distances = self.paths, self.waypoints[path, profile], self.profiles.distances[profile, 1:]
+        paths, points, distances = (
+            self.paths,
+            self.waypoints[path, profile],
+            self.profiles.distances[profile, 1:],
+        )
         along = paths.spacing * np.arange(paths.headings.shape[1])
-        yaws, curvatures = (np.interp(distances, along, each[path]) for each in (paths.headings, paths.curvatures))
-        return np.column_stack([points.real, points.imag, yaws]), self.profiles.speeds[profile, 1:], curvatures
+        yaws, curvatures = (
+            np.interp(distances, along, each[path]) for each in (paths.headings, paths.curvatures)
+        )
+        return (
+            np.column_stack([points.real, points.imag, yaws]),
+            self.profiles.speeds[profile, 1:],
+            curvatures,
+        )
 
 
 def speed_profiles(vehicle: Vehicle, speed: float, sight_distance: float = math.inf) -> Profiles:
@@ -120,21 +145,33 @@ def speed_profiles(vehicle: Vehicle, speed: float, sight_distance: float = math.
     stops = speed - vehicle.braking * np.array([1, 0.75, 0.55, 0.4, 0.28, 0.18])[:, None] * fine
     # The speed v at which holding it, then braking, takes the whole sight distance: v t + v^2 / 2b.
     lag = vehicle.braking * _HOLD_SECONDS
-    cruise = min(vehicle.wanted_speed(speed), math.sqrt(lag**2 + 2 * vehicle.braking * sight_distance) - lag)
+    cruise = min(
+        vehicle.wanted_speed(speed), math.sqrt(lag**2 + 2 * vehicle.braking * sight_distance) - lag
+    )
     targets = np.append(cruise * np.array([1, 0.75, 0.5, 0.3, 0.12]), min(speed, cruise))
     gentle = _GENTLE_BRAKING * vehicle.braking
     changes = np.clip(targets[:, None], speed - gentle * fine, speed + vehicle.acceleration * fine)
-    holds = [changes[:, None, round(second / fine[1])] - gentle * (fine - second) for second in (0.75, 1.5, 2.5)]
-    then_stop = [np.where(fine < second, changes, hold) for second, hold in zip((0.75, 1.5, 2.5), holds, strict=True)]
+    holds = [
+        changes[:, None, round(second / fine[1])] - gentle * (fine - second)
+        for second in (0.75, 1.5, 2.5)
+    ]
+    then_stop = [
+        np.where(fine < second, changes, hold)
+        for second, hold in zip((0.75, 1.5, 2.5), holds, strict=True)
+    ]
     intended = np.maximum(np.concatenate([stops, changes, *then_stop]), 0)
     speeds = intended
     if sight_distance < math.inf:
         fastest = max(speed, cruise)
         needed = fastest**2 / (2 * max(sight_distance - 2 * fastest * _HOLD_SECONDS, 1e-6))
-        speeds = _stopping_within(sight_distance, speeds, fine, min(max(needed, gentle), vehicle.braking))
+        speeds = _stopping_within(
+            sight_distance, speeds, fine, min(max(needed, gentle), vehicle.braking)
+        )
     distances = _distances(speeds, fine)
     stopping_distances = distances[:, -1] + speeds[:, -1] ** 2 / (2 * vehicle.braking)
-    return Profiles(speeds[:, ::10], distances[:, ::10], intended[:, ::10], stopping_distances, cruise)
+    return Profiles(
+        speeds[:, ::10], distances[:, ::10], intended[:, ::10], stopping_distances, cruise
+    )
 
 
 def _distances(speeds: Array, times: Array) -> Array:
@@ -162,7 +199,9 @@ def candidate_paths(
     s = spacing * np.arange(math.ceil(length / spacing) + 4)
     # How far a manoeuvre takes: longer at speed, and never less than the turning radius allows.
     scale = max(1.6 * speed, 1.6 / vehicle.curvature)
-    sharpest = min(vehicle.curvature, vehicle.lateral_acceleration / max(0.75 * speed, 1e-3) ** 2) * 0.95
+    sharpest = (
+        min(vehicle.curvature, vehicle.lateral_acceleration / max(0.75 * speed, 1e-3) ** 2) * 0.95
+    )
     levels = np.linspace(-1, 1, 9 if route else 15)
     ramp = max(0.35 * scale, 1.2 * speed * (sharpest + abs(curvature)) / vehicle.curvature_rate)
     blend = np.cumsum(np.clip(s / ramp, 0, 1)) * spacing
@@ -184,7 +223,9 @@ def candidate_paths(
     return Paths(spacing, heading, directions, positions, np.gradient(heading, spacing, axis=1))
 
 
-def _turns_to(final_headings: Array, bends: Array, curvature: float, blend: Array, s: Array) -> Array:
+def _turns_to(
+    final_headings: Array, bends: Array, curvature: float, blend: Array, s: Array
+) -> Array:
     """Headings of the paths that turn at each of the curvatures `bends`, and straighten at each final heading."""
     finals = final_headings[:, None, None]
     arcs = curvature * s + (np.sign(finals) * bends[:, None] - curvature) * blend
@@ -200,25 +241,43 @@ def _shifts(route: Route, offsets: Array, lengths: Array, curvature: float, s: A
     u = np.minimum(route.spacing * np.arange(len(route.points)) / reach, 1)
     # Quintic Hermite terms, for the change of offset, the first slope and the first curvature.
     lateral = aside + (offsets[:, None] - aside) * u**3 * (10 - 15 * u + 6 * u**2)
-    lateral += (np.tan(np.clip(lean, -1, 1)) * (1 + 3 * u) + bend * reach * u / 2) * reach * u * (1 - u) ** 3
+    lateral += (
+        (np.tan(np.clip(lean, -1, 1)) * (1 + 3 * u) + bend * reach * u / 2)
+        * reach
+        * u
+        * (1 - u) ** 3
+    )
     steps = np.diff(route.points + 1j * route.directions * lateral.reshape(-1, len(route.points)))
     sizes = np.abs(steps)
-    turned = np.cumsum(np.angle(steps * np.conj(np.column_stack([np.ones(len(steps)), steps[:, :-1]]))), axis=1)
+    turned = np.cumsum(
+        np.angle(steps * np.conj(np.column_stack([np.ones(len(steps)), steps[:, :-1]]))), axis=1
+    )
     middles = np.cumsum(sizes, axis=1) - sizes / 2
     return np.array(
-        [np.interp(s, np.append(0, at), np.append(0, angles)) for at, angles in zip(middles, turned, strict=True)]
+        [
+            np.interp(s, np.append(0, at), np.append(0, angles))
+            for at, angles in zip(middles, turned, strict=True)
+        ]
     )
 
 
 def within_limits(vehicle: Vehicle, paths: Paths, profiles: Profiles, curvature: float) -> Array:
     """(paths, profiles): whether the steering, its rate and the grip suffice, at every sample driven."""
     s = paths.spacing * np.arange(paths.headings.shape[1])
-    speeds = np.array([np.interp(s, at, speed) for at, speed in zip(profiles.distances, profiles.speeds, strict=True)])
-    speeds = np.where(s <= profiles.distances[:, -1:] + paths.spacing, np.maximum(speeds, 1e-3), 0).astype(np.float32)
+    speeds = np.array(
+        [
+            np.interp(s, at, speed)
+            for at, speed in zip(profiles.distances, profiles.speeds, strict=True)
+        ]
+    )
+    speeds = np.where(
+        s <= profiles.distances[:, -1:] + paths.spacing, np.maximum(speeds, 1e-3), 0
+    ).astype(np.float32)
     bends = np.abs(paths.curvatures)
     rates = np.abs(np.diff(paths.curvatures, axis=1, prepend=np.float32(curvature))) / paths.spacing
     fastest = np.minimum(
-        np.sqrt(vehicle.lateral_acceleration / (bends + 1e-9)), vehicle.curvature_rate / (rates + 1e-9)
+        np.sqrt(vehicle.lateral_acceleration / (bends + 1e-9)),
+        vehicle.curvature_rate / (rates + 1e-9),
     )
     fastest[bends > vehicle.curvature * 1.001] = 0
     feasible = (speeds[None] <= fastest[:, None].astype(np.float32)).all(axis=2)

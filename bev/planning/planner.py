@@ -35,7 +35,12 @@ class Trajectory:
     blocked_by: Blockage | None = None  # if it is not clear
 
     def to_document(self) -> dict[str, Any]:
-        timed = {"trajectory": self.poses[:, :2], "times": self.times, "yaws": self.poses[:, 2], "speeds": self.speeds}
+        timed = {
+            "trajectory": self.poses[:, :2],
+            "times": self.times,
+            "yaws": self.poses[:, 2],
+            "speeds": self.speeds,
+        }
         return {name: each.round(4).tolist() for name, each in timed.items()} | {
             "clear": self.clear,
             "blocked_by": self.blocked_by and asdict(self.blocked_by),
@@ -50,7 +55,9 @@ class Plan:
     best: list[Trajectory]  # cheapest first; if nothing is clear, the one that brakes hardest
     candidates: Array  # (n, waypoints, 2): every trajectory within the vehicle's limits
     candidates_clear: Array
-    goal_blocked_by: Blockage | None = None  # what leaves no room to turn to a goal behind; the plan then halts
+    goal_blocked_by: Blockage | None = (
+        None  # what leaves no room to turn to a goal behind; the plan then halts
+    )
 
     @property
     def trajectory(self) -> Trajectory:
@@ -67,9 +74,15 @@ class Plan:
     @property
     def verdict(self) -> str:
         """Whether it is clear, and if not why, in words."""
-        lines = ["Clear" if self.clear else f"NOT CLEAR: braking as hard as allowed. In the way: {self.blocked_by}"]
+        lines = [
+            "Clear"
+            if self.clear
+            else f"NOT CLEAR: braking as hard as allowed. In the way: {self.blocked_by}"
+        ]
         if self.goal_blocked_by:
-            lines.append(f"The goal cannot be reached: no room to turn round. In the way: {self.goal_blocked_by}")
+            lines.append(
+                f"The goal cannot be reached: no room to turn round. In the way: {self.goal_blocked_by}"
+            )
         return "\n".join(lines)
 
     def to_document(self) -> dict[str, Any]:
@@ -85,7 +98,9 @@ class Planner:
 
     vehicle: Vehicle = field(default_factory=Vehicle)
     weights: Weights = field(default_factory=Weights)
-    threshold: float = 0.5  # the probability from which a cell is an obstacle, and below which it is not road
+    threshold: float = (
+        0.5  # the probability from which a cell is an obstacle, and below which it is not road
+    )
 
     def __post_init__(self) -> None:
         if not 0 < self.threshold <= 1:
@@ -115,12 +130,17 @@ class Planner:
         space = FreeSpace(layers, seen_space, self.threshold, vehicle, library.paths)
         goal_blockage = _blockage_of_turning(target, library, space) if target else None
         if goal_blockage:
-            library = replace(library, goal=None, profiles=replace(library.profiles, cruise_speed=0.0))
+            library = replace(
+                library, goal=None, profiles=replace(library.profiles, cruise_speed=0.0)
+            )
 
         clear = library.feasible & (space.lengths[:, None] >= library.profiles.distances[:, -1])
         clear &= space.seen_lengths[:, None] >= library.profiles.stopping_distances
         terms = cost_terms(library, layers, space, vehicle)
-        terms = {name: np.broadcast_to(term * getattr(self.weights, name), clear.shape) for name, term in terms.items()}
+        terms = {
+            name: np.broadcast_to(term * getattr(self.weights, name), clear.shape)
+            for name, term in terms.items()
+        }
         if clear.any():
             chosen = _cheapest(library, np.sum(list(terms.values()), axis=0), clear, top)
             blockage = None
@@ -131,7 +151,11 @@ class Planner:
         best = []
         for path, profile in chosen:
             costs = {name: float(term[path, profile]) for name, term in terms.items()}
-            best.append(Trajectory(TIMES.copy(), *library.states(path, profile), costs, blockage is None, blockage))
+            best.append(
+                Trajectory(
+                    TIMES.copy(), *library.states(path, profile), costs, blockage is None, blockage
+                )
+            )
         candidates = library.waypoints[library.feasible][..., None].view(np.float32)
         return Plan(best, candidates, clear[library.feasible], goal_blockage)
 
@@ -144,7 +168,9 @@ def _cheapest(library: Library, costs: Array, clear: Array, count: int) -> list[
     return np.argwhere(clear)[order[np.sort(firsts)[: max(count, 1)]]].tolist()
 
 
-def _softest_impact(library: Library, space: FreeSpace, seen_space: SeenSpace | None, vehicle: Vehicle) -> int:
+def _softest_impact(
+    library: Library, space: FreeSpace, seen_space: SeenSpace | None, vehicle: Vehicle
+) -> int:
     """The path to brake along: where the impact comes latest. A swerve must gain a good deal to be worth it."""
     lengths = np.minimum(space.lengths, space.seen_lengths)
     if seen_space:  # seeing further, into the grid's corner, is no gain

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
-from bev.documents import to_yaml
 from bev.errors import InputError
-from bev.files import write_bytes
+from bev.io.documents import to_yaml
+from bev.io.files import write_bytes
 from bev.planning.layers import Layers
 
 LETHAL = 100  # Nav2's static layer takes anything less as free, by default
@@ -63,7 +63,9 @@ def save_nav2_map(scene: Any, path: str | Path, threshold: float = 0.5) -> None:
     occupancy = occupancy_grid(scene, threshold)
     values = occupancy.data.reshape(occupancy.height, occupancy.width)[::-1]
     shades = np.select(
-        [values == LETHAL, values == UNKNOWN], [_SHADES["occupied"], _SHADES["unknown"]], _SHADES["free"]
+        [values == LETHAL, values == UNKNOWN],
+        [_SHADES["occupied"], _SHADES["unknown"]],
+        _SHADES["free"],
     )
     write_bytes(image, cv2.imencode(".pgm", shades.astype(np.uint8))[1].tobytes())
     place = {"resolution": occupancy.resolution, "origin": [*occupancy.origin, 0.0]}

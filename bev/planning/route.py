@@ -22,8 +22,15 @@ class Route:
 
     def __init__(self, points: ArrayLike, length: float, spacing: float, width: float) -> None:
         given = np.asarray(points, np.float64)
-        if given.ndim != 2 or given.shape[1] != 2 or not np.isfinite(given).all() or not np.diff(given, axis=0).any():
-            raise InputError("a route is two or more different points, [[x, y], ...], in metres in the ego frame")
+        if (
+            given.ndim != 2
+            or given.shape[1] != 2
+            or not np.isfinite(given).all()
+            or not np.diff(given, axis=0).any()
+        ):
+            raise InputError(
+                "a route is two or more different points, [[x, y], ...], in metres in the ego frame"
+            )
         corners = given[:, 0] + 1j * given[:, 1]
         corners = corners[np.append(True, np.diff(corners) != 0)]
         is_circuit = _is_circuit(corners, width)
@@ -51,7 +58,10 @@ class Route:
         directions = self.directions[::_ANCHOR_STEP]
         step = _ANCHOR_STEP * self.spacing
         anchors = np.stack([points.real, points.imag]).astype(np.float32)
-        is_due = np.abs(step * np.arange(len(points)) - driven[:, None]) <= _SLIP * driven[:, None] + 2 * step
+        is_due = (
+            np.abs(step * np.arange(len(points)) - driven[:, None])
+            <= _SLIP * driven[:, None] + 2 * step
+        )
         # The nearest anchor has the greatest p.a - a.a / 2.
         products = positions.astype(np.complex64)[..., None].view(np.float32) @ anchors
         nearest = (products - np.where(is_due, (anchors**2).sum(axis=0) / 2, np.inf)).argmax(axis=2)

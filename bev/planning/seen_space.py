@@ -25,7 +25,9 @@ class SeenSpace:
     blind: Array  # may be crossed on the way into seen space
     unseen: Array  # never entered; includes the grid's rim
     ring_depth: float  # metres from the bumper straight ahead to seen space
-    sight_distance: float  # metres that the vehicle can go before its bumper is at the farthest seen row
+    sight_distance: (
+        float  # metres that the vehicle can go before its bumper is at the farthest seen row
+    )
 
     @classmethod
     def of(cls, layers: Layers, footprint: Footprint) -> "SeenSpace | None":
@@ -33,7 +35,9 @@ class SeenSpace:
         if layers.seen is None:
             return None
         excess = _DISC_EXCESS * min(footprint.width, footprint.length) + layers.grid.cell / 2
-        body = Footprint(footprint.front + excess, footprint.rear + excess, footprint.width + 2 * excess)
+        body = Footprint(
+            footprint.front + excess, footprint.rear + excess, footprint.width + 2 * excess
+        )
         grid, padding = _grid_holding(layers.grid, body)
         x = grid.x[0] + (np.arange(grid.shape[0]) + 0.5) * grid.cell
         y = grid.y[0] + (np.arange(grid.shape[1]) + 0.5) * grid.cell
@@ -54,11 +58,16 @@ class SeenSpace:
         first_row = int(np.argmax(x > footprint.front))
         if has_ring:
             # A narrow view takes a little way past the ring to grow as wide as the vehicle.
-            rows = slice(first_row + ring_rows, first_row + ring_rows + math.ceil(footprint.width / grid.cell) + 1)
+            rows = slice(
+                first_row + ring_rows,
+                first_row + ring_rows + math.ceil(footprint.width / grid.cell) + 1,
+            )
             narrow_rows = int(seen[rows, lane].all(axis=1).argmax())
             rows = slice(rows.start, rows.start + narrow_rows)
             blind[rows] |= lane & _outside_the_view(seen[rows], centre_line)
-            blind[first_row : rows.start] |= lane & _outside_the_view(seen[first_row : rows.start], centre_line)
+            blind[first_row : rows.start] |= lane & _outside_the_view(
+                seen[first_row : rows.start], centre_line
+            )
             ring_rows += narrow_rows
 
         unseen = _with_rim(~(seen | blind))
@@ -94,7 +103,9 @@ def _grid_holding(grid: Grid, body: Footprint) -> tuple[Grid, Array]:
     return Grid(tuple(x), tuple(y), cell=grid.cell), padding
 
 
-def _slivers(seen: Array, blind: Array, x: Array, y: Array, cell: float, footprint: Footprint) -> Array:
+def _slivers(
+    seen: Array, blind: Array, x: Array, y: Array, cell: float, footprint: Footprint
+) -> Array:
     """Narrow unseen strips that run outward from the ring, as far as they are close to the vehicle."""
     widest = _SLIVER_WIDTH * footprint.width
     side = int(widest / cell) + 1

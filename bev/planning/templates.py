@@ -20,13 +20,17 @@ def cluster_templates(paths: Array, count: int, seed: int = 0) -> Array:
 
 def template_distances(paths: Array, templates: Array) -> Array:
     """(paths, templates): squared distances, summed over the waypoints."""
-    first, second = (np.asarray(each, np.float64).reshape(len(each), -1) for each in (paths, templates))
+    first, second = (
+        np.asarray(each, np.float64).reshape(len(each), -1) for each in (paths, templates)
+    )
     return (first**2).sum(axis=1)[:, None] - 2 * first @ second.T + (second**2).sum(axis=1)
 
 
 def nearest_templates(paths: Array, templates: Array) -> Array:
     batches = np.array_split(paths, max(len(paths) // 2048, 1))
-    return np.concatenate([template_distances(batch, templates).argmin(axis=1) for batch in batches])
+    return np.concatenate(
+        [template_distances(batch, templates).argmin(axis=1) for batch in batches]
+    )
 
 
 def shoot(cost_map: Array, trajectories: Array, grid: Grid | None = None) -> Array:
@@ -36,5 +40,7 @@ def shoot(cost_map: Array, trajectories: Array, grid: Grid | None = None) -> Arr
     """
     costs = np.asarray(cost_map, np.float32)
     grid, outside = grid or Grid(), max(float(costs.max()), 1.0)
-    batches = np.array_split(trajectories, len(trajectories) // 1024 or 1)  # each stays in the cache
+    batches = np.array_split(
+        trajectories, len(trajectories) // 1024 or 1
+    )  # each stays in the cache
     return np.concatenate([grid.lookup(costs, batch, outside).sum(axis=-1) for batch in batches])

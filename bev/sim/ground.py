@@ -28,15 +28,26 @@ class Ground:
         for line, is_centre in plan.lane_lines:
             segments = np.stack([line[:-1], line[1:]], axis=1)
             self._draw(
-                self._paint, strokes(segments if is_centre else segments[np.arange(len(segments)) % 6 < 3], 0.06)
+                self._paint,
+                strokes(
+                    segments if is_centre else segments[np.arange(len(segments)) % 6 < 3], 0.06
+                ),
             )
-        self.road_colour = np.float32(rng.uniform(0.16, 0.42)) + rng.normal(0, 0.012, 3).astype(np.float32)
-        self.pavement_colour = self.road_colour + rng.uniform(0.15, 0.35) + rng.normal(0, 0.03, 3).astype(np.float32)
+        self.road_colour = np.float32(rng.uniform(0.16, 0.42)) + rng.normal(0, 0.012, 3).astype(
+            np.float32
+        )
+        self.pavement_colour = (
+            self.road_colour + rng.uniform(0.15, 0.35) + rng.normal(0, 0.03, 3).astype(np.float32)
+        )
         self.verge_colour = rng.uniform((0.15, 0.3, 0.08), (0.5, 0.5, 0.28)).astype(np.float32)
-        self.paint_colour = np.array([0.9, 0.9, 0.88] if rng.random() < 0.7 else [0.9, 0.78, 0.25], np.float32)
+        self.paint_colour = np.array(
+            [0.9, 0.9, 0.88] if rng.random() < 0.7 else [0.9, 0.78, 0.25], np.float32
+        )
 
     def _draw(self, layer: Array, polygons: Array) -> None:
-        fixed_point = np.round((polygons - self._origin) / _TEXEL * (1 << _SUBTEXEL_BITS)).astype(np.int32)
+        fixed_point = np.round((polygons - self._origin) / _TEXEL * (1 << _SUBTEXEL_BITS)).astype(
+            np.int32
+        )
         cv2.fillPoly(layer, list(fixed_point), 255, cv2.LINE_AA, _SUBTEXEL_BITS)
 
     def _share(self, layer: Array, x: Array, y: Array) -> Array:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bev.arrays import Array
-from bev.geometry.boxes import entry_distance
 from bev.sim.ground import KERB_HEIGHT, Ground
 from bev.sim.scene import Scene
+from bev.structures.boxes import entry_distance
 
 DRAW_DISTANCE = 130.0
 NO_PART = -1
@@ -21,7 +21,11 @@ class Tiles:
 
     def turned(self, rotation: Array) -> "Tiles":
         matrix = rotation.astype(np.float32)
-        return Tiles((matrix @ self.rays.reshape(3, -1)).reshape(self.rays.shape), matrix @ self.axes, self.spread)
+        return Tiles(
+            (matrix @ self.rays.reshape(3, -1)).reshape(self.rays.shape),
+            matrix @ self.axes,
+            self.spread,
+        )
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,13 @@ class LocalParts:
         indices = np.flatnonzero(np.linalg.norm(offsets, axis=1) < DRAW_DISTANCE)
         rotations, offsets = scene.part_poses[indices, :3, :3], offsets[indices]
         origins = -np.einsum("nji,nj->in", rotations, offsets)
-        values = (rotations[:, 0, 0], rotations[:, 1, 0], origins, scene.parts["size"][indices].T / 2, offsets.T)
+        values = (
+            rotations[:, 0, 0],
+            rotations[:, 1, 0],
+            origins,
+            scene.parts["size"][indices].T / 2,
+            offsets.T,
+        )
         return cls(indices, *(np.ascontiguousarray(value, np.float32) for value in values))
 
     def turn(self, rays: Array, parts: Array) -> Array:
@@ -57,12 +67,18 @@ def cast_parts(local: LocalParts, tiles: Tiles) -> tuple[Array, Array, Array]:
     along = tiles.axes.T @ local.offsets
     tile, part = np.nonzero(ranges**2 - np.maximum(along, 0) ** 2 < (radii + margins) ** 2)
     grown = local.half_sizes[:, part] + margins[tile, part]
-    close = np.isfinite(entry_distance(local.origins[:, part], local.turn(tiles.axes[:, tile], part), grown))
+    close = np.isfinite(
+        entry_distance(local.origins[:, part], local.turn(tiles.axes[:, tile], part), grown)
+    )
     tile, part = tile[close], part[close][:, None]
 
-    distances = entry_distance(local.origins[:, part], local.turn(tiles.rays[:, tile], part), local.half_sizes[:, part])
+    distances = entry_distance(
+        local.origins[:, part], local.turn(tiles.rays[:, tile], part), local.half_sizes[:, part]
+    )
     distances[~(distances > 0)] = np.inf
-    unhidden = np.bincount(part[:, 0], np.count_nonzero(distances < np.inf, axis=1), len(local.indices))
+    unhidden = np.bincount(
+        part[:, 0], np.count_nonzero(distances < np.inf, axis=1), len(local.indices)
+    )
 
     nearest = np.full(tiles.rays.shape[1:], np.inf, np.float32)
     hit = np.full(nearest.shape, NO_PART, np.int32)
@@ -83,14 +99,18 @@ def cast_ground(ground: Ground, origin: Array, rays: Array) -> tuple[Array, Arra
     upper, lower = (origin[2] - np.float32(KERB_HEIGHT)) / descent, origin[2] / descent
 
     def over_road(distance: Array, directions: Array) -> Array:
-        return ground.is_road(origin[0] + distance * directions[0], origin[1] + distance * directions[1])
+        return ground.is_road(
+            origin[0] + distance * directions[0], origin[1] + distance * directions[1]
+        )
 
     dips = over_road(upper, rays)
     road = dips & over_road(lower, rays)
     kerb = dips & ~road
     distances = np.where(dips, lower, upper)
     if count := np.count_nonzero(kerb):
-        near, far, x, y = (np.resize(values[kerb], (-(-count // 64), 64)) for values in (upper, lower, *rays[:2]))
+        near, far, x, y = (
+            np.resize(values[kerb], (-(-count // 64), 64)) for values in (upper, lower, *rays[:2])
+        )
         for _ in range(6):
             middle = (near + far) / 2
             passes = over_road(middle, np.stack([x, y]))

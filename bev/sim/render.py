@@ -32,13 +32,20 @@ class Rendering:
 
     def depth(self) -> Array:
         """Metres along the optical axis."""
-        return self.distance * (self.camera.rays(pixel_grid(self.camera.size)) @ self.camera.rotation[:, 2])
+        return self.distance * (
+            self.camera.rays(pixel_grid(self.camera.size)) @ self.camera.rotation[:, 2]
+        )
 
     def flow_to(self, other: "Rendering") -> Array:
         """(rows, columns, 2): how far each pixel's point moves into another picture of the same world."""
         pixels = pixel_grid(self.camera.size)
-        points = self.camera.position + self.camera.rays(pixels) * np.minimum(self.distance, 1e9)[..., None]
-        motions = np.concatenate([other.scene.poses @ invert(self.scene.poses), IDENTITY[None]])[self.things]
+        points = (
+            self.camera.position
+            + self.camera.rays(pixels) * np.minimum(self.distance, 1e9)[..., None]
+        )
+        motions = np.concatenate([other.scene.poses @ invert(self.scene.poses), IDENTITY[None]])[
+            self.things
+        ]
         moved = np.einsum("...ij,...j->...i", motions[..., :3, :3], points) + motions[..., :3, 3]
         return (other.camera.project(moved)[0] - pixels).astype(np.float32)
 
@@ -48,13 +55,17 @@ class Rendering:
 
 
 def render_rig(scene: Scene, rig: Rig) -> dict[str, Rendering]:
-    return dict(zip(rig, thread_map(lambda camera: render(scene, camera), rig.values()), strict=True))
+    return dict(
+        zip(rig, thread_map(lambda camera: render(scene, camera), rig.values()), strict=True)
+    )
 
 
 def visible_shares(renderings: list[Rendering]) -> Array:
     """(things,): how much of each shows, over all these pictures."""
     count = len(renderings[0].unhidden)
-    shown = sum(np.bincount(each.things.ravel() + 1, minlength=count + 1)[1:] for each in renderings)
+    shown = sum(
+        np.bincount(each.things.ravel() + 1, minlength=count + 1)[1:] for each in renderings
+    )
     return shown / np.maximum(sum(each.unhidden for each in renderings), 1)
 
 
@@ -78,7 +89,14 @@ def render(scene: Scene, camera: Camera) -> Rendering:
     owners = scene.owners[local.indices]
     distances, things = untiled(distance), np.append(owners, -1).take(untiled(hit))
     image[unlit], distances[unlit], things[unlit] = 0, np.nan, -1
-    return Rendering(scene, posed, image, distances, things, np.bincount(owners, sum(unhidden), len(scene.things)))
+    return Rendering(
+        scene,
+        posed,
+        image,
+        distances,
+        things,
+        np.bincount(owners, sum(unhidden), len(scene.things)),
+    )
 
 
 @lru_cache(maxsize=16)
@@ -88,16 +106,28 @@ def _tiles(camera: Camera) -> tuple[list[Tiles], tuple[Array, ...]]:
     rays = camera.rays(pixel_grid((columns * _SIDE, rows * _SIDE)))
     unlit = np.nonzero(np.isnan(rays[: camera.size[1], : camera.size[0], 0]))
     rays = np.where(np.isnan(rays), (0, 0, 1), rays).astype(np.float32)
-    rays = rays.reshape(rows, _SIDE, columns, _SIDE, 3).transpose(4, 0, 2, 1, 3).reshape(3, rows * columns, -1)
+    rays = (
+        rays.reshape(rows, _SIDE, columns, _SIDE, 3)
+        .transpose(4, 0, 2, 1, 3)
+        .reshape(3, rows * columns, -1)
+    )
     axes = rays.mean(axis=2)
     axes /= np.linalg.norm(axes, axis=0)
     spread = np.linalg.norm(rays - axes[..., None], axis=0).max(axis=1)
-    blocks = [slice(first, first + _TILES_AT_ONCE) for first in range(0, len(spread), _TILES_AT_ONCE)]
+    blocks = [
+        slice(first, first + _TILES_AT_ONCE) for first in range(0, len(spread), _TILES_AT_ONCE)
+    ]
     return [Tiles(rays[:, block].copy(), axes[:, block], spread[block]) for block in blocks], unlit
 
 
-def _trace(scene: Scene, camera: Camera, local: LocalParts, tiles: Tiles) -> tuple[Array, Array, Array, Array]:
-    origin, light, pixel = camera.position.astype(np.float32), scene.light, np.float32(1 / camera.focal)
+def _trace(
+    scene: Scene, camera: Camera, local: LocalParts, tiles: Tiles
+) -> tuple[Array, Array, Array, Array]:
+    origin, light, pixel = (
+        camera.position.astype(np.float32),
+        scene.light,
+        np.float32(1 / camera.focal),
+    )
     distance, hit, unhidden = cast_parts(local, tiles)
     colours = np.zeros(tiles.rays.shape, np.float32)
 
@@ -108,15 +138,23 @@ def _trace(scene: Scene, camera: Camera, local: LocalParts, tiles: Tiles) -> tup
         distance[rows] = np.minimum(to_ground, distance[rows])
         reach = np.minimum(to_ground, np.float32(2000))
         footprint = reach * pixel * np.sqrt(reach / origin[2])
-        colours[:, rows] = shade_ground(scene, origin[:2, None, None] + rays[:2] * reach, footprint, road, kerb)
+        colours[:, rows] = shade_ground(
+            scene, origin[:2, None, None] + rays[:2] * reach, footprint, road, kerb
+        )
 
     if len(rows := np.flatnonzero((hit != NO_PART).any(axis=1))):
         reach = np.minimum(distance[rows], np.float32(2000))
-        shaded = shade_parts(scene, local, np.maximum(hit[rows], 0), tiles.rays[:, rows] * reach, reach * pixel)
+        shaded = shade_parts(
+            scene, local, np.maximum(hit[rows], 0), tiles.rays[:, rows] * reach, reach * pixel
+        )
         colours[:, rows] = np.where(hit[rows] != NO_PART, shaded, colours[:, rows])
 
-    colours += (light.haze[:, None, None] - colours) * (1 - np.exp(distance / np.float32(-light.visibility)))
+    colours += (light.haze[:, None, None] - colours) * (
+        1 - np.exp(distance / np.float32(-light.visibility))
+    )
     if len(rows := np.flatnonzero(np.isinf(distance).any(axis=1))):
-        colours[:, rows] = np.where(np.isinf(distance[rows]), shade_sky(light, tiles.rays[:, rows]), colours[:, rows])
+        colours[:, rows] = np.where(
+            np.isinf(distance[rows]), shade_sky(light, tiles.rays[:, rows]), colours[:, rows]
+        )
     colours *= 255 * light.tint[:, None, None]
     return colours.clip(0, 255).astype(np.uint8), distance, hit, unhidden

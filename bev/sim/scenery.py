@@ -22,10 +22,16 @@ def place_scenery(plan: StreetPlan, ground: Ground, rng: np.random.Generator) ->
         for side in (-1, 1):
             placed += _parked(plan, street, side, rng)
             setback, spacing = PAVEMENT_WIDTH + rng.uniform(1.5, 12), rng.uniform(4, 25)
-            for thing, pose in _row(street, side, things.building, (setback, setback + 3), spacing, rng):
+            for thing, pose in _row(
+                street, side, things.building, (setback, setback + 3), spacing, rng
+            ):
                 if not ground.is_paved(*_probes(pose, thing.size[:2] + 3)).any():
                     placed.append((thing, pose))
-            for make, gap in ((things.tree, 22.0), (things.street_furniture, 25.0), (things.pedestrian, 30.0)):
+            for make, gap in (
+                (things.tree, 22.0),
+                (things.street_furniture, 25.0),
+                (things.pedestrian, 30.0),
+            ):
                 beyond = (0.6, 1.5) if make is things.pedestrian else (2.2, 3.2)
                 for thing, pose in _row(street, side, make, beyond, gap, rng):
                     room = np.add(thing.size[:2], (2 * STROLL if thing.category else 1, 0.6))
@@ -37,7 +43,16 @@ def place_scenery(plan: StreetPlan, ground: Ground, rng: np.random.Generator) ->
 def _parked(plan: StreetPlan, street: Street, side: int, rng: np.random.Generator) -> list[Placed]:
     if street.verges[side > 0] < 2:
         return []
-    row = list(_row(street, side, lambda rng: things.vehicle(rng, False), (-2.3, -2.1), rng.uniform(4, 22), rng))
+    row = list(
+        _row(
+            street,
+            side,
+            lambda rng: things.vehicle(rng, False),
+            (-2.3, -2.1),
+            rng.uniform(4, 22),
+            rng,
+        )
+    )
     in_the_way = plan.crossed(street, np.array([pose[:2] for _, pose in row]).reshape(-1, 2), 7.0)
     return [placed for placed, blocks in zip(row, in_the_way, strict=True) if not blocks]
 
@@ -58,7 +73,9 @@ def _row(
         distance += 1.2 + rng.exponential(mean_gap) + thing.size[0]
         if distance > kerb.length:
             return
-        pose = kerb.at(distance - thing.size[0] / 2, side * (rng.uniform(*beyond_kerb) + thing.size[1] / 2))
+        pose = kerb.at(
+            distance - thing.size[0] / 2, side * (rng.uniform(*beyond_kerb) + thing.size[1] / 2)
+        )
         pose[2] += np.pi * (side > 0) + rng.normal(0, 0.015)
         yield thing, pose
 

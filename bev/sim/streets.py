@@ -31,8 +31,13 @@ class Path:
     def at(self, distance: ArrayLike, left: ArrayLike = 0.0) -> Array:
         """(..., 3): x, y and heading, `left` metres beside the path."""
         where, aside = np.asarray(distance), np.asarray(left)
-        x, y, heading = (np.interp(where, self.distances, values) for values in (*self.points.T, self.headings))
-        return np.stack(np.broadcast_arrays(x - aside * np.sin(heading), y + aside * np.cos(heading), heading), -1)
+        x, y, heading = (
+            np.interp(where, self.distances, values) for values in (*self.points.T, self.headings)
+        )
+        return np.stack(
+            np.broadcast_arrays(x - aside * np.sin(heading), y + aside * np.cos(heading), heading),
+            -1,
+        )
 
     def beside(self, left: ArrayLike) -> "Path":
         return Path(self.at(self.distances, left)[:, :2])
@@ -42,7 +47,9 @@ class Path:
         nearest = int(np.argmin(np.hypot(*(self.points - point).T)))
         (dx, dy), heading = point - self.points[nearest], self.headings[nearest]
         along = dx * np.cos(heading) + dy * np.sin(heading)
-        return float(self.distances[nearest] + along), float(dy * np.cos(heading) - dx * np.sin(heading))
+        return float(self.distances[nearest] + along), float(
+            dy * np.cos(heading) - dx * np.sin(heading)
+        )
 
 
 @dataclass(frozen=True)
@@ -50,21 +57,27 @@ class Street:
     centre: Path
     lanes: int  # each way
     lane_width: float
-    verges: tuple[float, float]  # paved width beyond the lanes, right and left: a shoulder, or room to park
+    verges: tuple[
+        float, float
+    ]  # paved width beyond the lanes, right and left: a shoulder, or room to park
 
     def kerb(self, side: int) -> float:
         """The signed offset of the left (+1) or right (-1) kerb."""
         return side * (self.lanes * self.lane_width + self.verges[side > 0])
 
     def outline(self, margin: float = 0.0) -> Array:
-        right, left = (self.centre.beside(self.kerb(side) + side * margin).points for side in (-1, 1))
+        right, left = (
+            self.centre.beside(self.kerb(side) + side * margin).points for side in (-1, 1)
+        )
         return np.concatenate([right, left[::-1]])
 
     def covers(self, points: Array, margin: float = 0.0) -> Array:
         """Whether each of (n, 2) points is on the street, give or take half a metre."""
         middle = self.centre.beside((self.kerb(1) + self.kerb(-1)) / 2).points
         squares = (points**2).sum(axis=1)[:, None] - 2 * points @ middle.T + (middle**2).sum(axis=1)
-        return squares.min(axis=1, initial=np.inf) < ((self.kerb(1) - self.kerb(-1)) / 2 + margin) ** 2
+        return (
+            squares.min(axis=1, initial=np.inf) < ((self.kerb(1) - self.kerb(-1)) / 2 + margin) ** 2
+        )
 
 
 @dataclass(frozen=True)
@@ -93,7 +106,9 @@ class StreetPlan:
 
 def plan_streets(rng: np.random.Generator, length: float) -> StreetPlan:
     curvature: list[float] = []
-    branches: list[tuple[int, float, float]] = []  # from which point, how far ahead of it, at what angle
+    branches: list[
+        tuple[int, float, float]
+    ] = []  # from which point, how far ahead of it, at what angle
     while len(curvature) < length:
         curvature += [0.0] * rng.integers(12, 35)
         # Bending back toward the first heading keeps the street from crossing itself.
@@ -109,7 +124,11 @@ def plan_streets(rng: np.random.Generator, length: float) -> StreetPlan:
         else:
             branches.append((len(curvature) - 1, TURN_RADIUS, 0.0))
             curvature += [side / TURN_RADIUS] * round(TURN_RADIUS * np.pi / 2) + [0.0] * 20
-    main = _street(rng, _integrate(np.zeros(2), rng.uniform(-np.pi, np.pi), np.array(curvature)), rng.integers(1, 3))
+    main = _street(
+        rng,
+        _integrate(np.zeros(2), rng.uniform(-np.pi, np.pi), np.array(curvature)),
+        rng.integers(1, 3),
+    )
     streets, junctions = [main], []
     for index, ahead, angle in branches:
         start, heading = main.centre.points[index], main.centre.headings[index]
@@ -126,5 +145,7 @@ def _integrate(start: Array, heading: float, curvature: Array) -> Path:
 
 
 def _street(rng: np.random.Generator, centre: Path, lanes: int | np.integer) -> Street:
-    right, left = (rng.uniform(2.6, 3.0) if rng.random() < 0.6 else rng.uniform(0.5, 0.9) for _ in range(2))
+    right, left = (
+        rng.uniform(2.6, 3.0) if rng.random() < 0.6 else rng.uniform(0.5, 0.9) for _ in range(2)
+    )
     return Street(centre, int(lanes), rng.uniform(3.4, 3.9), (right, left))

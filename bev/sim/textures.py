@@ -35,8 +35,15 @@ def atlas() -> Array:
     tiles[Pattern.BODY_SIDE, :12] = tiles[Pattern.BODY_END, :12] = rubber
     for centre in (13, 51):
         cv2.ellipse(tiles[Pattern.BODY_SIDE], (centre, 18), (6, 22), 0, 0, 360, rubber, -1)
-        cv2.ellipse(tiles[Pattern.BODY_SIDE], (centre, 18), (3, 10), 0, 0, 360, (0.5, 0.5, 0.5, 0), -1)
-    tiles[Pattern.BODY_END, 42:54, 4:16] = tiles[Pattern.BODY_END, 42:54, 48:60] = (0.8, 0.25, 0.15, 0)
+        cv2.ellipse(
+            tiles[Pattern.BODY_SIDE], (centre, 18), (3, 10), 0, 0, 360, (0.5, 0.5, 0.5, 0), -1
+        )
+    tiles[Pattern.BODY_END, 42:54, 4:16] = tiles[Pattern.BODY_END, 42:54, 48:60] = (
+        0.8,
+        0.25,
+        0.15,
+        0,
+    )
     tiles[Pattern.BODY_END, 22:32, 24:40] = (0.8, 0.8, 0.7, 0)
     tiles[Pattern.CABIN, 8:54, 5:30] = tiles[Pattern.CABIN, 8:54, 33:59] = glass
     tiles[Pattern.CLOTHES, :34] = (0.05, 0.06, 0.12, 0.15)

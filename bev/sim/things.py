@@ -31,7 +31,13 @@ class Thing:
 
 
 def _part(
-    size: Triple, colour: Triple, *, x: float = 0, foot: float = 0, pattern: int = Pattern.PLAIN, **style: float
+    size: Triple,
+    colour: Triple,
+    *,
+    x: float = 0,
+    foot: float = 0,
+    pattern: int = Pattern.PLAIN,
+    **style: float,
 ) -> Array:
     ends = Pattern.BODY_END if pattern == Pattern.BODY_SIDE else pattern
     look = (style.get("repeat", 0), style.get("roughness", 0.05))
@@ -44,7 +50,9 @@ def _paint(rng: np.random.Generator, saturation: float) -> Array:
 
 def vehicle(rng: np.random.Generator, may_be_large: bool = True) -> Thing:
     paint = _paint(rng, rng.choice([0.03, 0.3]))
-    kind = rng.choice(["car", "truck", "bus.rigid"], p=[0.84, 0.11, 0.05]) if may_be_large else "car"
+    kind = (
+        rng.choice(["car", "truck", "bus.rigid"], p=[0.84, 0.11, 0.05]) if may_be_large else "car"
+    )
     smallest, largest = {
         "car": ((4.0, 1.75, 1.4), (5.1, 2.05, 1.9)),
         "truck": ((6.0, 2.2, 2.6), (8.0, 2.45, 3.3)),
@@ -58,7 +66,15 @@ def vehicle(rng: np.random.Generator, may_be_large: bool = True) -> Thing:
         cabin = (length * rng.uniform(0.5, 0.65), width * 0.88, top)
         parts.append(_part(cabin, paint, x=-0.1 * length, foot=waist, pattern=Pattern.CABIN))
     elif kind == "truck":
-        parts.append(_part((1.7, width, top * 0.7), paint, x=length / 2 - 0.85, foot=waist, pattern=Pattern.CABIN))
+        parts.append(
+            _part(
+                (1.7, width, top * 0.7),
+                paint,
+                x=length / 2 - 0.85,
+                foot=waist,
+                pattern=Pattern.CABIN,
+            )
+        )
         parts.append(_part((length - 1.9, width, top), _paint(rng, 0.08), x=-0.95, foot=waist))
     else:
         parts.append(_part((length, width, top), paint, foot=waist, pattern=Pattern.CABIN))
@@ -68,14 +84,18 @@ def vehicle(rng: np.random.Generator, may_be_large: bool = True) -> Thing:
 def pedestrian(rng: np.random.Generator) -> Thing:
     length, width, height = size = rng.uniform((0.4, 0.5, 1.55), (0.6, 0.7, 1.9))
     body = _part((length, width, height - 0.25), _paint(rng, 0.3), pattern=Pattern.CLOTHES)
-    head = _part((0.22, 0.2, 0.25), np.array([0.9, 0.7, 0.55]) * rng.uniform(0.3, 1), foot=height - 0.25)
+    head = _part(
+        (0.22, 0.2, 0.25), np.array([0.9, 0.7, 0.55]) * rng.uniform(0.3, 1), foot=height - 0.25
+    )
     return Thing("human.pedestrian.adult", size, np.array([body, head]))
 
 
 def building(rng: np.random.Generator) -> Thing:
     size = rng.uniform((8, 7, 3.5), (22, 14, 18))
     pattern = int(rng.choice([Pattern.WINDOWS, Pattern.BANDS, Pattern.PANELS]))
-    walls = _part(size, _paint(rng, 0.08), pattern=pattern, repeat=rng.uniform(2.2, 4), roughness=0.1)
+    walls = _part(
+        size, _paint(rng, 0.08), pattern=pattern, repeat=rng.uniform(2.2, 4), roughness=0.1
+    )
     return Thing("", size, np.array([walls]))
 
 
@@ -90,5 +110,9 @@ def tree(rng: np.random.Generator) -> Thing:
 def street_furniture(rng: np.random.Generator) -> Thing:
     """A pole, or a low cabinet that a network must not take for a car."""
     is_pole = rng.random() < 0.6
-    size = np.array([0.18, 0.18, rng.uniform(3, 7)]) if is_pole else rng.uniform((0.6, 0.5, 0.6), (3, 0.9, 1.4))
+    size = (
+        np.array([0.18, 0.18, rng.uniform(3, 7)])
+        if is_pole
+        else rng.uniform((0.6, 0.5, 0.6), (3, 0.9, 1.4))
+    )
     return Thing("", size, np.array([_part(size, _paint(rng, 0.1), roughness=0.15)]))

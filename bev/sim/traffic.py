@@ -39,7 +39,9 @@ class Lane:
 
     def advance(self, seconds: float, intruder: Driver | None = None) -> None:
         """`intruder` is a vehicle in this lane that someone else drives."""
-        queue = sorted(self.drivers + ([intruder] if intruder else []), key=lambda driver: -driver.distance)
+        queue = sorted(
+            self.drivers + ([intruder] if intruder else []), key=lambda driver: -driver.distance
+        )
         rear_ahead, speed_ahead = self.path.length + STANDING_GAP, 0.0
         for driver in queue:
             if driver is not intruder:
@@ -47,18 +49,25 @@ class Lane:
             rear_ahead, speed_ahead = driver.distance - driver.thing.size[0] / 2, driver.speed
 
     def desired_speed(self, driver: Driver) -> float:
-        return min(driver.cruise, float(np.interp(driver.distance, self.path.distances, self._speed_limits)))
+        return min(
+            driver.cruise,
+            float(np.interp(driver.distance, self.path.distances, self._speed_limits)),
+        )
 
     def _drive(self, driver: Driver, rear_ahead: float, speed_ahead: float, seconds: float) -> None:
         nose = driver.distance + driver.thing.size[0] / 2
         crowding = _crowding(driver.speed, rear_ahead - nose, speed_ahead)
-        line = next((line for line in self.stop_lines if line > max(driver.stop_passed, nose - 1)), None)
+        line = next(
+            (line for line in self.stop_lines if line > max(driver.stop_passed, nose - 1)), None
+        )
         if line is not None:
             crowding = max(crowding, _crowding(driver.speed, line + STANDING_GAP - nose, 0.0))
             driver.waited += seconds * (line - nose < 1.5 and driver.speed < 0.3)
             if driver.waited > PAUSE:
                 driver.stop_passed, driver.waited = line, 0.0
-        acceleration = ACCELERATION * (1 - (driver.speed / self.desired_speed(driver)) ** 4 - crowding)
+        acceleration = ACCELERATION * (
+            1 - (driver.speed / self.desired_speed(driver)) ** 4 - crowding
+        )
         driver.speed = max(driver.speed + max(acceleration, -HARDEST_BRAKING) * seconds, 0.0)
         driver.distance += driver.speed * seconds
 
@@ -77,7 +86,11 @@ def lay_lanes(plan: StreetPlan, rng: np.random.Generator) -> list[Lane]:
         for way in (1, -1):
             for index in range(street.lanes):
                 path = _lane_path(plan, street, way, index)
-                lines = sorted(path.locate(stop)[0] - 9 for stop in stops) if street is plan.streets[0] else []
+                lines = (
+                    sorted(path.locate(stop)[0] - 9 for stop in stops)
+                    if street is plan.streets[0]
+                    else []
+                )
                 lanes.append(Lane(path, lines))
                 _populate(lanes[-1], spacing, rng)
     return lanes

@@ -31,19 +31,30 @@ class World:
         self._lanes = lay_lanes(self.plan, rng)
 
         self._ego_lane = self._lanes[rng.integers(self.plan.streets[0].lanes)]
-        self._ego_lane.drivers[:] = [other for other in self._ego_lane.drivers if abs(other.distance - _START) > 16]
+        self._ego_lane.drivers[:] = [
+            other for other in self._ego_lane.drivers if abs(other.distance - _START) > 16
+        ]
         self._ego = Driver(_EGO, _START, cruise=rng.uniform(7, _TOP_SPEED))
         self._ego.speed = self._ego_lane.desired_speed(self._ego) * rng.uniform(0.3, 0.9)
         self._ego_lane.drivers.append(self._ego)
         # Nobody holds the middle of a lane exactly.
-        sway = rng.uniform(0.1, 0.45) * np.sin(self.route.distances / rng.uniform(5, 12) + rng.uniform(0, 7))
+        sway = rng.uniform(0.1, 0.45) * np.sin(
+            self.route.distances / rng.uniform(5, 12) + rng.uniform(0, 7)
+        )
         self._ego_path = self.route.beside(sway)
         self._steered_pose: Array | None = None
 
-        self._movers = [(lane, driver) for lane in self._lanes for driver in lane.drivers if driver is not self._ego]
+        self._movers = [
+            (lane, driver)
+            for lane in self._lanes
+            for driver in lane.drivers
+            if driver is not self._ego
+        ]
         self._things = [thing for thing, _ in placed] + [driver.thing for _, driver in self._movers]
         self._parts = np.concatenate([thing.parts for thing in self._things])
-        self._owners = np.repeat(np.arange(len(self._things)), [len(thing.parts) for thing in self._things])
+        self._owners = np.repeat(
+            np.arange(len(self._things)), [len(thing.parts) for thing in self._things]
+        )
         self._places = np.array([pose for _, pose in placed])
         walks = np.array([thing.category.startswith("human") for thing, _ in placed])
         self._paces = walks * rng.uniform(-0.4, 1.6, len(placed)).clip(0)
@@ -73,13 +84,17 @@ class World:
             "drivable_area": MapLayer.of_areas([street.outline() for street in self.plan.streets])
         }
         for name, parts_directions in (("road_divider", True), ("lane_divider", False)):
-            if lines := [line for line, is_centre in self.plan.lane_lines if is_centre == parts_directions]:
+            if lines := [
+                line for line, is_centre in self.plan.lane_lines if is_centre == parts_directions
+            ]:
                 layers[name] = MapLayer.of_lines(lines)
         return layers
 
     def steer(self, world_from_ego: Array, speed: float) -> None:
         """Take the ego from the simulated driver and put it here. Traffic behind it still brakes for it."""
-        self._ego_lane.drivers[:] = [driver for driver in self._ego_lane.drivers if driver is not self._ego]
+        self._ego_lane.drivers[:] = [
+            driver for driver in self._ego_lane.drivers if driver is not self._ego
+        ]
         self._steered_pose, self._ego.speed = world_from_ego, speed
 
     def advance(self, seconds: float) -> None:
@@ -97,7 +112,19 @@ class World:
     def scene(self) -> Scene:
         places = self._places.copy()
         walked = STROLL - np.abs((self._paces * self.time) % (2 * STROLL) - STROLL)
-        places[:, :2] += walked[:, None] * np.stack([np.cos(places[:, 2]), np.sin(places[:, 2])], axis=1)
-        x, y, heading = np.vstack([places, *(lane.path.at(driver.distance) for lane, driver in self._movers)]).T
+        places[:, :2] += walked[:, None] * np.stack(
+            [np.cos(places[:, 2]), np.sin(places[:, 2])], axis=1
+        )
+        x, y, heading = np.vstack(
+            [places, *(lane.path.at(driver.distance) for lane, driver in self._movers)]
+        ).T
         poses = planar_pose(x, y, heading, self._heights)
-        return Scene(self.ground, self.light, self._things, poses, self._parts, self._owners, self.world_from_ego)
+        return Scene(
+            self.ground,
+            self.light,
+            self._things,
+            poses,
+            self._parts,
+            self._owners,
+            self.world_from_ego,
+        )

@@ -2,6 +2,6 @@
 
 from bev.stereo.disparity import Disparity, StereoModel
 from bev.stereo.pair import StereoPair
-from bev.stereo.ranging import Target, find_targets
+from bev.stereo.ranging.targets import Target, find_targets
 
 __all__ = ["Disparity", "StereoModel", "StereoPair", "Target", "find_targets"]

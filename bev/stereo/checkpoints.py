@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
-from bev.nn.weights import read_weights, restore
-from bev.runtime.card import unstamp
+from bev.io.metadata import unstamp
+from bev.io.weights import read_weights, restore
 from bev.stereo.network import DisparityNet
 
 

@@ -27,7 +27,9 @@ class DisparityNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.texture = _Texture(16)
-        self.features = nn.Sequential(UNet(PlainEncoder(16, (32, 32, 48)), (32, 32)), nn.Conv2d(32, 32, 1))
+        self.features = nn.Sequential(
+            UNet(PlainEncoder(16, (32, 32, 48)), (32, 32)), nn.Conv2d(32, 32, 1)
+        )
         self.edges = conv_block(3, 16, stride=2)
         self.guide = conv_block(16, 16, stride=2)
         self.aggregate = _Aggregation(16)
@@ -53,18 +55,30 @@ class DisparityNet(nn.Module):
         coarse = (levels - 1 - level) * STRIDE
 
         steps = ((_neighbours(coarse) - coarse) / 4).clamp(-2, 2).detach()
-        cues = torch.cat([steps, confidence.detach(), similarity.detach().amax(dim=1, keepdim=True).float()], dim=1)
-        hidden = self.refine(torch.cat([guide, cues.to(guide.dtype).contiguous(memory_format=torch.channels_last)], 1))
+        ray_features = torch.cat(
+            [steps, confidence.detach(), similarity.detach().amax(dim=1, keepdim=True).float()],
+            dim=1,
+        )
+        hidden = self.refine(
+            torch.cat(
+                [guide, ray_features.to(guide.dtype).contiguous(memory_format=torch.channels_last)],
+                1,
+            )
+        )
         coarse = coarse + self.correct(hidden).float()
         choices = self.choose(self.enlarge(hidden, edges)).contiguous().float()
         return Disparities(
-            _convex_upsample(coarse, choices[:, 4:]), functional.pixel_shuffle(choices[:, :4], 2), logits
+            _convex_upsample(coarse, choices[:, 4:]),
+            functional.pixel_shuffle(choices[:, :4], 2),
+            logits,
         )
 
     def predict(self, left: Tensor, right: Tensor, max_disparity: int) -> Tensor:
         """(n, 2, height, width): the disparity and its expected error."""
         found = self(left, right, max_disparity)
-        return torch.cat([found.disparity.clamp(min=0), found.log_sigma.clamp(LEAST_LOG_SIGMA, 6.0).exp()], dim=1)
+        return torch.cat(
+            [found.disparity.clamp(min=0), found.log_sigma.clamp(LEAST_LOG_SIGMA, 6.0).exp()], dim=1
+        )
 
     def _describe(self, images: Tensor) -> Tensor:
         return unit_length(self.features(self.texture(images)))
@@ -79,7 +93,9 @@ class _Texture(nn.Conv2d):
     def forward(self, images: Tensor) -> Tensor:
         kernels = self.weight - self.weight.mean(dim=(2, 3), keepdim=True)
         kernels = kernels * (kernels * kernels).sum(dim=(1, 2, 3), keepdim=True).rsqrt()
-        with torch.autocast(images.device.type, enabled=False):  # 8 bits of kernel would let brightness through
+        with torch.autocast(
+            images.device.type, enabled=False
+        ):  # 8 bits of kernel would let brightness through
             responses = functional.conv2d(images, kernels, stride=2, padding=1)
         return unit_length(responses.to(_precision(images)), floor=4.0**2 * self.out_channels)
 
@@ -94,13 +110,24 @@ class _Conv3d(nn.Conv3d):
         # For a batch of one, PyTorch would choose a kernel that is seven times slower.
         if x.is_cpu and torch.is_inference_mode_enabled() and torch.backends.mkldnn.is_available():
             shape: Any = self.padding, self.stride, self.dilation
-            return torch.mkldnn_convolution(x, self.weight, self.bias, shape[0], shape[1], shape[2], 1)
+            return torch.mkldnn_convolution(
+                x, self.weight, self.bias, shape[0], shape[1], shape[2], 1
+            )
         return super().forward(x)
 
 
-def _block(inputs: int, outputs: int, depth: int = 1, stride: int = 1, dilation: int = 1) -> nn.Sequential:
-    shape = (depth, 3, 3), (1, stride, stride), (depth // 2, dilation, dilation), (1, dilation, dilation)
-    return nn.Sequential(_Conv3d(inputs, outputs, *shape, bias=False), nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
+def _block(
+    inputs: int, outputs: int, depth: int = 1, stride: int = 1, dilation: int = 1
+) -> nn.Sequential:
+    shape = (
+        (depth, 3, 3),
+        (1, stride, stride),
+        (depth // 2, dilation, dilation),
+        (1, dilation, dilation),
+    )
+    return nn.Sequential(
+        _Conv3d(inputs, outputs, *shape, bias=False), nn.BatchNorm3d(outputs), nn.ReLU(inplace=True)
+    )
 
 
 class _Aggregation(nn.Module):
@@ -111,7 +138,9 @@ class _Aggregation(nn.Module):
         self.hint = nn.Conv2d(guide, 16, 2, 2)
         self.fine = _block(16, 16, depth=3)
         self.middle = nn.Sequential(_block(16, 32, depth=3, stride=2), _block(32, 32))
-        self.coarse = nn.Sequential(_block(32, 48, depth=3, stride=2), _block(48, 48), _block(48, 48, 3, dilation=2))
+        self.coarse = nn.Sequential(
+            _block(32, 48, depth=3, stride=2), _block(48, 48), _block(48, 48, 3, dilation=2)
+        )
         self.to_middle = nn.ConvTranspose3d(48, 32, (1, 2, 2), (1, 2, 2))
         self.merge_middle = _block(32, 32, depth=3)
         self.to_fine = nn.ConvTranspose3d(32, 16, (1, 2, 2), (1, 2, 2))
@@ -125,13 +154,17 @@ class _Aggregation(nn.Module):
         similarity = similarity.float().contiguous()
         # A point that the right camera cannot see has no match, and is none the less likely for that.
         evidence = similarity + self.excuse * _hidden_from_the_right(similarity.detach())
-        voxels = functional.pixel_unshuffle(evidence, 2).reshape(-1, levels // _CELL, 16, rows // 2, columns // 2)
+        voxels = functional.pixel_unshuffle(evidence, 2).reshape(
+            -1, levels // _CELL, 16, rows // 2, columns // 2
+        )
         voxels = voxels.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d)
         fine = self.fine(voxels) * (2 * self.hint(guide).sigmoid()).unsqueeze(2)
         middle = self.middle(fine)
         middle = self.merge_middle(middle + self.to_middle(self.coarse(middle)))
         votes = self.head(self.merge_fine(fine + self.to_fine(middle)))
-        votes = functional.pixel_shuffle(votes.transpose(1, 2).reshape(-1, 4 * levels, rows // 2, columns // 2), 2)
+        votes = functional.pixel_shuffle(
+            votes.transpose(1, 2).reshape(-1, 4 * levels, rows // 2, columns // 2), 2
+        )
         return 2 * votes.float() + similarity * (10 * self.sharpness)
 
 
@@ -150,15 +183,22 @@ def _hidden_from_the_right(similarity: Tensor) -> Tensor:
     chances = functional.pad(_softmax(15 * similarity), (0, levels)).reshape(-1, levels * length)
     # Read with rows one shorter, a column holds the points on one ray of the right camera.
     rays = chances[:, :-levels].reshape(-1, levels, 1, length - 1)
-    covered = functional.conv2d(rays, (level[:, None] > level + 1).float()[:, :, None, None]).float()
+    covered = functional.conv2d(
+        rays, (level[:, None] > level + 1).float()[:, :, None, None]
+    ).float()
     covered = functional.pad(covered.reshape(-1, 1, levels * (length - 1)), (0, levels))
     outside = level[:, None, None] + torch.arange(columns, device=similarity.device) < levels - 1
-    return (covered.reshape(-1, levels, rows, columns + levels)[:, :, :, :columns] + outside.float()[None]).clamp(max=1)
+    return (
+        covered.reshape(-1, levels, rows, columns + levels)[:, :, :, :columns]
+        + outside.float()[None]
+    ).clamp(max=1)
 
 
 def _strongest_mode(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The mean level around the peak, and its probability. Over all levels, the mean would bridge every edge."""
-    levels = torch.arange(int(logits.shape[1]), dtype=logits.dtype, device=logits.device).reshape(1, -1, 1, 1)
+    levels = torch.arange(int(logits.shape[1]), dtype=logits.dtype, device=logits.device).reshape(
+        1, -1, 1, 1
+    )
     below_peak = logits - logits.detach().amax(dim=1, keepdim=True)
     # Without argmax or gather, which ncnn lacks.
     peak = (below_peak.detach() * 1e6 + levels).amax(dim=1, keepdim=True)
@@ -170,13 +210,20 @@ def _strongest_mode(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 def _neighbours(values: Tensor) -> Tensor:
     """(n, 1, rows, columns) -> (n, 9, rows, columns)."""
-    (rows, columns), padded = map(int, values.shape[2:]), functional.pad(values, (1, 1, 1, 1), "replicate")
-    return torch.cat([padded[:, :, i : i + rows, j : j + columns] for i in range(3) for j in range(3)], dim=1)
+    (rows, columns), padded = (
+        map(int, values.shape[2:]),
+        functional.pad(values, (1, 1, 1, 1), "replicate"),
+    )
+    return torch.cat(
+        [padded[:, :, i : i + rows, j : j + columns] for i in range(3) for j in range(3)], dim=1
+    )
 
 
 def _convex_upsample(coarse: Tensor, choices: Tensor) -> Tensor:
     """Each pixel is a chosen blend of the nine cells around it, so that edges stay sharp (Teed and Deng, 2020)."""
     rows, columns = map(int, choices.shape[2:])
-    around = functional.interpolate(_neighbours(coarse), scale_factor=2.0).reshape(-1, 9, 1, rows * columns)
+    around = functional.interpolate(_neighbours(coarse), scale_factor=2.0).reshape(
+        -1, 9, 1, rows * columns
+    )
     blended = (_softmax(choices.reshape(-1, 9, 4, rows * columns)) * around).sum(dim=1)
     return functional.pixel_shuffle(blended.reshape(-1, 4, rows, columns), 2)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bev.arrays import Array
+from bev.arrays import Array, Size
+from bev.calibration.convert import assemble_rig
+from bev.calibration.formats import EGO, read_calibration
 from bev.errors import InputError, concerning, notice
-from bev.geometry.calibration import assemble_rig
-from bev.geometry.calibration_formats import EGO, read_calibration
-from bev.geometry.camera import Camera, Size, intrinsic_matrix
+from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.lenses import PINHOLE
 from bev.geometry.poses import BODY_FROM_OPTICAL, invert, make_pose
 from bev.geometry.rig import Rig
@@ -25,15 +25,23 @@ class StereoPair:
         self.baseline = float(np.linalg.norm(right.position - left.position))
         across = (right.position - left.position) / max(self.baseline, 1e-12)
         if not across @ left.rotation[:, 0] > 0.3:
-            raise InputError("the second camera is not to the right of the first; swap them with --cameras")
+            raise InputError(
+                "the second camera is not to the right of the first; swap them with --cameras"
+            )
         down = np.cross(left.rotation[:, 2] + right.rotation[:, 2], across)
         down /= np.linalg.norm(down)
-        rotation, focal = np.column_stack([across, down, np.cross(across, down)]), (left.focal + right.focal) / 2
+        rotation, focal = (
+            np.column_stack([across, down, np.cross(across, down)]),
+            (left.focal + right.focal) / 2,
+        )
         # The middle of the two pictures stays in the middle.
         middle = sum(each.rays((np.array(each.size) - 1) / 2) for each in self.cameras) @ rotation
         centre = (np.array(left.size) - 1) / 2 - focal * middle[:2] / middle[2]
         intrinsics = intrinsic_matrix(focal, focal, *centre)
-        first, second = (Camera(left.size, intrinsics, make_pose(rotation, each.position)) for each in self.cameras)
+        first, second = (
+            Camera(left.size, intrinsics, make_pose(rotation, each.position))
+            for each in self.cameras
+        )
         self.rectified = first, second
 
     @classmethod
@@ -69,7 +77,11 @@ class StereoPair:
         """The cameras of dense matching: the raw ones if their rows line up already, else the rectified ones."""
         left, right = self.cameras
         differences = np.abs(left.intrinsics - right.intrinsics).ravel()[[0, 1, 4, 5]]
-        is_plain = left.lens == right.lens == PINHOLE and left.size == right.size and differences.max() < 0.05
+        is_plain = (
+            left.lens == right.lens == PINHOLE
+            and left.size == right.size
+            and differences.max() < 0.05
+        )
         # KITTI's rectified cameras are millimetres off one line.
         is_abreast = (right.position - left.position) @ left.rotation[:, 0] > 0.9999 * self.baseline
         is_parallel = np.abs(left.rotation - right.rotation).max() < 1e-5
@@ -77,7 +89,10 @@ class StereoPair:
 
     @cached_property
     def _resamplers(self) -> list[Resampler]:
-        return [Resampler(*cameras, shrink=1) for cameras in zip(self.cameras, self.aligned, strict=True)]
+        return [
+            Resampler(*cameras, shrink=1)
+            for cameras in zip(self.cameras, self.aligned, strict=True)
+        ]
 
     @cached_property
     def seen(self) -> Array:
@@ -91,7 +106,9 @@ class StereoPair:
     def depth(self, disparity: Array) -> Array:
         """Of a disparity between the aligned images, whose principal points may differ."""
         left, right = (camera.intrinsics for camera in self.aligned)
-        return float(self.baseline * left[0, 0]) / np.maximum(disparity + float(right[0, 2] - left[0, 2]), 1e-3)
+        return float(self.baseline * left[0, 0]) / np.maximum(
+            disparity + float(right[0, 2] - left[0, 2]), 1e-3
+        )
 
     def rectify_pixels(self, side: int, pixels: Array) -> Array:
         """Of the left (0) or the right (1) image."""

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from bev.arrays import Array
 from bev.nn.images import as_planes
 from bev.nn.losses import bin_loss, masked_mean
-from bev.nn.pair_samples import PairBatch
-from bev.nn.task import Task
 from bev.stereo.network import LEAST_LOG_SIGMA, STRIDE, Disparities, DisparityNet
+from bev.training.task import Task
+from bev.twoview.samples import PairBatch
 from bev.viz.fields import draw_scalars
 from bev.viz.panels import side_by_side
 
@@ -20,12 +20,22 @@ class DisparityTask(Task):
         self._max_disparity = max_disparity
 
     def losses(self, batch: PairBatch) -> dict[str, Tensor]:
-        predicted, truth, largest = self._predict(batch), -batch.flow[..., 0], self._max_disparity - STRIDE
+        predicted, truth, largest = (
+            self._predict(batch),
+            -batch.flow[..., 0],
+            self._max_disparity - STRIDE,
+        )
         known = (truth > -1) & (truth <= largest)
         residual = (predicted.disparity[:, 0] - truth.nan_to_num()).abs()
         log_sigma = predicted.log_sigma[:, 0].clamp(min=LEAST_LOG_SIGMA)
         # Four of a cell's pixels, so that a cell on an edge learns both of its sides.
-        samples = truth[:, 1::2, 1::2].unflatten(1, (-1, 2)).unflatten(3, (-1, 2)).transpose(2, 3).flatten(3)
+        samples = (
+            truth[:, 1::2, 1::2]
+            .unflatten(1, (-1, 2))
+            .unflatten(3, (-1, 2))
+            .transpose(2, 3)
+            .flatten(3)
+        )
         return {
             "noise": 0.3 * masked_mean(residual * (-log_sigma).exp() + log_sigma, known),
             # The noise excuses hard pixels, which are the ones that count as bad.

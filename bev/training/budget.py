@@ -4,7 +4,7 @@ import math
 import time
 
 from bev.ranks import gather
-from bev.runtime.config import TrainConfig
+from bev.training.config import TrainConfig
 
 _WARM_UP = 0.04  # of the budget
 
@@ -28,7 +28,9 @@ class Budget:
     def spent(self) -> float:
         """0 at the start and 1 at the end."""
         config = self._config
-        used, whole = (self.seconds, 60 * config.minutes) if config.minutes else (self.step, config.steps)
+        used, whole = (
+            (self.seconds, 60 * config.minutes) if config.minutes else (self.step, config.steps)
+        )
         return min(used / whole, 1.0) if whole else 1.0
 
     @property

@@ -30,7 +30,11 @@ class _Parcel:
 class _ArrayPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """As arrays, tensors are written and read without a copy in between."""
-        return (torch.from_numpy, (value.numpy(),)) if isinstance(value, torch.Tensor) else NotImplemented
+        return (
+            (torch.from_numpy, (value.numpy(),))
+            if isinstance(value, torch.Tensor)
+            else NotImplemented
+        )
 
 
 def _unpack(descriptor: Any) -> Any:

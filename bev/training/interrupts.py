@@ -53,4 +53,6 @@ class Interrupts:
 
 
 def _exception_for(number: int) -> BaseException:
-    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(_SIGNAL_EXIT_BASE + number)
+    return (
+        KeyboardInterrupt() if number == signal.SIGINT else SystemExit(_SIGNAL_EXIT_BASE + number)
+    )

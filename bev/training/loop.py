@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 
 from bev.errors import InputError, concerning
+from bev.io.weights import restore
 from bev.nn.devices import has_bfloat16, pick_device
 from bev.nn.memory import keep_freed_memory
-from bev.nn.task import SampleSource, Task
-from bev.nn.weights import restore
 from bev.quiet import quiet
 from bev.ranks import gather, rank
-from bev.runtime.config import TrainConfig
 from bev.training.budget import Budget
+from bev.training.config import TrainConfig
 from bev.training.fabric import launch_fabric
 from bev.training.interrupts import Interrupts
 from bev.training.optimiser import Optimiser
 from bev.training.reporter import Reporter
 from bev.training.run import Run
 from bev.training.stream import Share, batches
+from bev.training.task import SampleSource, Task
 
 _DROPOUT_STREAM = 2  # of a seed; the order of the samples and their augmentation take 0 and 1
 
@@ -89,13 +89,20 @@ class _Saving:
 
 class _Trainer:
     def __init__(
-        self, task: Task, recipe: Recipe, saving: _Saving, device: torch.device, state: dict[str, Any] | None
+        self,
+        task: Task,
+        recipe: Recipe,
+        saving: _Saving,
+        device: torch.device,
+        state: dict[str, Any] | None,
     ) -> None:
         config = recipe.train
         self._task = task
         self._recipe = recipe
         self._saving = saving
-        self._in_bfloat16 = has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
+        self._in_bfloat16 = (
+            has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
+        )
         if state:
             restore(task.network, state["network"])
         # On a GPU it advises TF32 products, which are too coarse for the geometry in the losses.
@@ -110,7 +117,13 @@ class _Trainer:
             self.budget = Budget(config, state["step"], state["seconds"])
             saving.last_seconds = state["seconds"]
 
-    def train(self, stream: Iterator[Any], passes: int, reporter: Reporter, score: Callable[[], float] | None) -> None:
+    def train(
+        self,
+        stream: Iterator[Any],
+        passes: int,
+        reporter: Reporter,
+        score: Callable[[], float] | None,
+    ) -> None:
         budget = self.budget
         budget.start()
         with Interrupts() as interrupts:
@@ -120,9 +133,14 @@ class _Trainer:
                         self._step(stream, passes, reporter)
                     if score and budget.is_time_to_validate:
                         rating = score()
-                        self._saving.run.keep_if_best(self._task.network, self._saving.metadata, rating)
+                        self._saving.run.keep_if_best(
+                            self._task.network, self._saving.metadata, rating
+                        )
                         reporter.validated(rating)
-                    if budget.seconds > self._saving.last_seconds + 60 * self._recipe.train.save_minutes:
+                    if (
+                        budget.seconds
+                        > self._saving.last_seconds + 60 * self._recipe.train.save_minutes
+                    ):
                         self.save()
             except (KeyboardInterrupt, SystemExit):
                 if budget.step:
@@ -130,7 +148,11 @@ class _Trainer:
                 raise
 
     def save(self) -> None:
-        state = {"step": self.budget.step, "seconds": self.budget.seconds, "optimiser": self._optimiser.state_dict()}
+        state = {
+            "step": self.budget.step,
+            "seconds": self.budget.seconds,
+            "optimiser": self._optimiser.state_dict(),
+        }
         self._saving.run.save(self._task.network, self._saving.metadata, self._recipe, state)
         self._saving.last_seconds = self.budget.seconds
 
@@ -160,8 +182,14 @@ class _Trainer:
             losses = self._losses_of(batch)
         total = torch.stack(list(losses.values())).sum()
         if not total.isfinite():
-            kept = f"; {self._saving.run.weights} holds the last good weights" if self._saving.last_seconds else ""
-            raise InputError(f"the loss is not finite at step {self.budget.step}{kept}; lower train.learning_rate")
+            kept = (
+                f"; {self._saving.run.weights} holds the last good weights"
+                if self._saving.last_seconds
+                else ""
+            )
+            raise InputError(
+                f"the loss is not finite at step {self.budget.step}{kept}; lower train.learning_rate"
+            )
         self._fabric.backward(total * weight)
         return {name: loss.detach() for name, loss in losses.items()}
 

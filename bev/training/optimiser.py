@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bev.nn.task import Task
-from bev.runtime.config import TrainConfig
+from bev.training.config import TrainConfig
+from bev.training.task import Task
 
 _MOMENTUM = 0.9
 
@@ -17,14 +17,22 @@ class Optimiser(torch.optim.AdamW):
     """Muon (Jordan et al., 2024) learns more from each sample. PyTorch's own takes no convolutions."""
 
     def __init__(self, task: Task, config: TrainConfig, in_bfloat16: bool = False) -> None:
-        in_backbones = {parameter for backbone in task.backbones() for parameter in backbone.parameters()}
+        in_backbones = {
+            parameter for backbone in task.backbones() for parameter in backbone.parameters()
+        }
         groups: dict[tuple[bool, bool, bool], list[tuple[str, nn.Parameter]]] = {}
         version_1_groups: dict[tuple[bool, bool, bool], list[str]] = {}
         for name, parameter in task.named_parameters():
             if parameter.requires_grad:
-                muon = config.optimiser == "muon" and parameter.ndim >= 4 and min(parameter.shape[:2]) >= 16
+                muon = (
+                    config.optimiser == "muon"
+                    and parameter.ndim >= 4
+                    and min(parameter.shape[:2]) >= 16
+                )
                 decays = parameter.ndim > 1
-                groups.setdefault((muon, decays, parameter in in_backbones), []).append((name, parameter))
+                groups.setdefault((muon, decays, parameter in in_backbones), []).append(
+                    (name, parameter)
+                )
                 version_1_groups.setdefault((muon, decays, ".backbone." in name), []).append(name)
         settings = [
             {
@@ -47,7 +55,9 @@ class Optimiser(torch.optim.AdamW):
         own = self.state_dict()
         places = {name: place for place, name in enumerate(_names(own))}
         names = _names(state_dict) or self._version_1_names
-        own["state"] = {places[names[place]]: moments for place, moments in state_dict["state"].items()}
+        own["state"] = {
+            places[names[place]]: moments for place, moments in state_dict["state"].items()
+        }
         super().load_state_dict(own)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -64,7 +74,9 @@ class Optimiser(torch.optim.AdamW):
     def _muon_step(self, kernel: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
         # Loading AdamW's state looks for a step.
         self.state[kernel] = self.state[kernel] or {"momentum": torch.zeros_like(kernel), "step": 0}
-        ahead = gradient.lerp(self.state[kernel]["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
+        ahead = gradient.lerp(
+            self.state[kernel]["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM
+        ).flatten(1)
         # Scaled to the size of a typical AdamW step, so that both share one learning rate.
         length = rate * 0.2 * max(ahead.shape) ** 0.5
         kernel.mul_(1 - rate * decay)

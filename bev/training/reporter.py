@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 from torch.utils.tensorboard import SummaryWriter
 
-from bev.nn.task import Task
 from bev.ranks import rank
 from bev.training.budget import Budget
+from bev.training.task import Task
 
 _REPORTS = 20  # pictures, and log lines off a terminal, over a run
 _STEPS_A_POINT = 10
@@ -34,7 +34,9 @@ class Reporter:
         self._writer = SummaryWriter(str(folder)) if rank() == 0 and budget.spent < 1 else None
         self._console = console = Console(stderr=True)
         columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "{task.description}"
-        self._bar = Progress(*columns, console=console, refresh_per_second=2, disable=not console.is_terminal)
+        self._bar = Progress(
+            *columns, console=console, refresh_per_second=2, disable=not console.is_terminal
+        )
         self._row = self._bar.add_task("", total=1)
 
     @property

@@ -41,8 +41,14 @@ def with_defaults_for_added_keys(config: C, stored: dict[str, Any], prefix: str 
         key = prefix + field.name
         if field.name in stored:
             if isinstance(value, Struct):
-                changes[field.name] = with_defaults_for_added_keys(value, stored[field.name], f"{key}.")
-        elif field.default is not msgspec.NODEFAULT and value != field.default and key not in FREE_KEYS:
+                changes[field.name] = with_defaults_for_added_keys(
+                    value, stored[field.name], f"{key}."
+                )
+        elif (
+            field.default is not msgspec.NODEFAULT
+            and value != field.default
+            and key not in FREE_KEYS
+        ):
             notice(f"Keeping {key}={field.default}, as this run began.")
             changes[field.name] = field.default
     return msgspec.structs.replace(config, **changes)

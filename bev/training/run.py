@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import yaml
 from msgspec import Struct
 
-from bev.documents import convert, to_yaml
 from bev.errors import InputError, concerning, notice
-from bev.files import write_bytes
-from bev.output_kinds import RUN, TENSORBOARD_LOGS
-from bev.outputs import Claim, Output
+from bev.io.documents import convert, to_yaml
+from bev.io.files import write_bytes
+from bev.io.output_kinds import RUN, TENSORBOARD_LOGS
+from bev.io.outputs import Claim, Output
 from bev.ranks import rank
 from bev.training.resuming import changed_keys, with_defaults_for_added_keys
 
@@ -43,7 +43,11 @@ class Run:
     """
 
     def __init__(
-        self, folder: Path, overwrite: bool = False, resume: bool = False, output: Output | None = None
+        self,
+        folder: Path,
+        overwrite: bool = False,
+        resume: bool = False,
+        output: Output | None = None,
     ) -> None:
         if earlier := _OPEN.get(folder.resolve()):
             earlier.close()
@@ -64,7 +68,9 @@ class Run:
             self.close()
             raise
         if rank() == 0:
-            self._output.on_close.callback(_discard_new_logs, self._claim, set(folder.glob(TENSORBOARD_LOGS)))
+            self._output.on_close.callback(
+                _discard_new_logs, self._claim, set(folder.glob(TENSORBOARD_LOGS))
+            )
 
     def close(self) -> None:
         """Discard what was not saved, and unlock the folder."""
@@ -84,7 +90,11 @@ class Run:
 
     def continued(self, config: C) -> C:
         """`config`, but with the keys that the resumed run is too old to have set as that run behaved."""
-        return with_defaults_for_added_keys(config, yaml.safe_load(self._load()["config"])) if self.resumes else config
+        return (
+            with_defaults_for_added_keys(config, yaml.safe_load(self._load()["config"]))
+            if self.resumes
+            else config
+        )
 
     def begin(self, config: Any) -> dict[str, Any] | None:
         """The state to resume from, if any."""
@@ -99,14 +109,18 @@ class Run:
         notice(f"Resuming {self.folder} after step {state['step']}.")
         return state
 
-    def save(self, network: "nn.Module", metadata: dict[str, str], config: Any, state: dict[str, Any]) -> None:
+    def save(
+        self, network: "nn.Module", metadata: dict[str, str], config: Any, state: dict[str, Any]
+    ) -> None:
         """Write the weights, the config, and the state to resume from."""
         import torch
 
-        from bev.nn.weights import save_weights
+        from bev.io.weights import save_weights
 
         if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
-            raise InputError(f"the weights are not finite at step {state['step']}; lower train.learning_rate")
+            raise InputError(
+                f"the weights are not finite at step {state['step']}; lower train.learning_rate"
+            )
         if rank():
             return
         text = to_yaml(config)
@@ -125,12 +139,14 @@ class Run:
 
     def keep_if_best(self, network: "nn.Module", metadata: dict[str, str], score: float) -> None:
         """The score lives in the same file as its weights, so that the two cannot part."""
-        from bev.nn.weights import read_weights, save_weights
+        from bev.io.weights import read_weights, save_weights
 
         if rank():
             return
         draft = self._claim.draft.root / _BEST
-        holder = self.best if self._claim.is_settled else draft  # before the first save, `best` is an earlier run's
+        holder = (
+            self.best if self._claim.is_settled else draft
+        )  # before the first save, `best` is an earlier run's
         with concerning(holder):
             best = float(read_weights(holder)[1]["score"]) if holder.exists() else -math.inf
         if score > best:
@@ -158,7 +174,9 @@ class Run:
         except Exception:  # a damaged pickle can raise anything
             is_whole = False
         if not is_whole:
-            raise InputError(f"{path} is damaged; start a new run in another folder with --weights {self.weights}")
+            raise InputError(
+                f"{path} is damaged; start a new run in another folder with --weights {self.weights}"
+            )
         return state
 
     def _parsed(self, text: str, schema: type[C]) -> C:

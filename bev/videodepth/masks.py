@@ -8,17 +8,19 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import MapClass
 from bev.datasets.clips import Clip
-from bev.datasets.frame import Frame, Truth
-from bev.datasets.images import read_image
 from bev.datasets.pairs import frames_of
 from bev.errors import InputError
 from bev.geometry.poses import transform
+from bev.io.images import read_image
+from bev.structures.classes import MapClass
+from bev.structures.frame import Annotations, Frame
 
 Masker = Callable[[int, Array], Array]  # from a frame's number and its image
 DETECTOR = "facebook/detr-resnet-50"
-_MOBILE_NAMES = set("person bicycle car motorcycle bus train truck boat bird cat dog horse sheep cow".split())
+_MOBILE_NAMES = set(
+    "person bicycle car motorcycle bus train truck boat bird cat dog horse sheep cow".split()
+)
 _MOVABLE = MapClass("movable", "obstacle", categories=("vehicle", "human"))
 
 
@@ -29,7 +31,9 @@ def find_masks(choice: str, clip: Clip) -> Masker | None:
     if clip.source is None:
         return None
     dataset, indices, camera = clip.source
-    return lambda number, _: mask_of_boxes(dataset.frame(indices[number]), dataset.truth(indices[number]), camera)
+    return lambda number, _: mask_of_boxes(
+        dataset.frame(indices[number]), dataset.annotations(indices[number]), camera
+    )
 
 
 def masks_in(folder: Path, names: Sequence[str]) -> Masker:
@@ -42,7 +46,9 @@ def masks_in(folder: Path, names: Sequence[str]) -> Masker:
     elif len(found) == len(names):
         sources = list(found.values())
     else:
-        raise InputError(f"{folder}: no mask is named for frame {next(name for name in names if name not in found)}")
+        raise InputError(
+            f"{folder}: no mask is named for frame {next(name for name in names if name not in found)}"
+        )
 
     def mask(number: int, image: Array) -> Array:
         picture = read_image(sources[number]).max(axis=2)
@@ -54,7 +60,7 @@ def masks_in(folder: Path, names: Sequence[str]) -> Masker:
     return mask
 
 
-def mask_of_boxes(frame: Frame, truth: Truth, name: str) -> Array:
+def mask_of_boxes(frame: Frame, truth: Annotations, name: str) -> Array:
     camera = frame.rig[name].moved(frame.exposure_poses.get(name, frame.world_from_ego))
     mask, boxes = np.zeros(camera.size[::-1], np.uint8), truth.boxes
     if boxes is not None:
@@ -78,7 +84,9 @@ def detector() -> Masker:
     from transformers import logging as chatter
 
     chatter.set_verbosity_error()
-    processor = AutoImageProcessor.from_pretrained(DETECTOR, size={"shortest_edge": 288, "longest_edge": 640})
+    processor = AutoImageProcessor.from_pretrained(
+        DETECTOR, size={"shortest_edge": 288, "longest_edge": 640}
+    )
     network = AutoModelForObjectDetection.from_pretrained(DETECTOR).eval()
 
     @torch.inference_mode()
@@ -89,7 +97,9 @@ def detector() -> Masker:
         for label, (left, top, right, bottom) in zip(
             found["labels"].tolist(), found["boxes"].clamp(min=0).int(), strict=True
         ):
-            covered[top : bottom + 1, left : right + 1] |= network.config.id2label[label] in _MOBILE_NAMES
+            covered[top : bottom + 1, left : right + 1] |= (
+                network.config.id2label[label] in _MOBILE_NAMES
+            )
         return covered
 
     return mask

@@ -7,17 +7,16 @@ from pathlib import Path
 import cv2
 import torch
 
-from bev.arrays import Array
-from bev.datasets.images import ImageSource, read_image
-from bev.documents import convert
+from bev.arrays import Array, Size, size_of
 from bev.errors import concerning
-from bev.geometry.camera import Size, size_of
 from bev.geometry.warping import resized, scaled
+from bev.io.documents import convert
+from bev.io.images import ImageSource, read_image
+from bev.io.metadata import stamp, unstamp
+from bev.io.model_files import find_weights
+from bev.io.weights import read_weights, restore
 from bev.nn.devices import pick_device
-from bev.nn.weights import read_weights, restore
-from bev.runtime.card import stamp, unstamp
-from bev.runtime.model import find_weights
-from bev.runtime.video_config import VideoConfig
+from bev.videodepth.config import VideoConfig
 from bev.videodepth.networks import DepthNet
 
 
@@ -50,7 +49,10 @@ class DepthModel:
             config, footing = unstamp(metadata, "video", "config", "footing")
             with torch.random.fork_rng(devices=[]):
                 network = DepthNet(convert(config, VideoConfig).backbone)
-            restore(network, {name[6:]: each for name, each in tensors.items() if name.startswith("depth.")})
+            restore(
+                network,
+                {name[6:]: each for name, each in tensors.items() if name.startswith("depth.")},
+            )
             return cls(network, convert(footing, Footing), device)
 
     @torch.inference_mode()

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bev.flow.config import FlowNetConfig
 from bev.flow.network import FlowNet
 from bev.nn.backbones import TimmEncoder
 from bev.nn.unet import UNet
 from bev.ops.warp import rotation_of
-from bev.runtime.pair_config import FlowNetConfig
 
 TYPICAL_DEPTH = 10.0  # the networks work in a scale where the scene is about this far
 
@@ -31,15 +31,22 @@ class DepthNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """(n, height, width, 3) RGB uint8 -> (n, 1, height, width), along the optical axis."""
         halved = functional.pixel_shuffle(self.head(self.unet(self.normalise(images))).float(), 2)
-        logs = 2 * halved + 20 * functional.interpolate(self.by_row, (halved.shape[2], 1), mode="bilinear")
-        return TYPICAL_DEPTH * functional.interpolate(logs.clamp(-4, 3.2), images.shape[1:3], mode="bilinear").exp()
+        logs = 2 * halved + 20 * functional.interpolate(
+            self.by_row, (halved.shape[2], 1), mode="bilinear"
+        )
+        return (
+            TYPICAL_DEPTH
+            * functional.interpolate(logs.clamp(-4, 3.2), images.shape[1:3], mode="bilinear").exp()
+        )
 
 
 class Motion(NamedTuple):
     """Moves points from the first camera's frame to the second's."""
 
     rotation: Tensor  # (n, 3, 3)
-    translation: Tensor  # (n, 3, height, width): the camera's own, plus the residual where things may move
+    translation: (
+        Tensor  # (n, 3, height, width): the camera's own, plus the residual where things may move
+    )
     residual: Tensor
 
 
@@ -50,7 +57,9 @@ class MotionNet(nn.Module):
         super().__init__()
         self.flownet = FlowNet(FlowNetConfig("S", width=0.125, unit=1.0), outputs=3)
         self.ego = nn.Linear(self.flownet.bottleneck_channels, 6, bias=False)
-        self.optics_change = nn.Parameter(torch.zeros(6)) if learns_optics else None  # one video's, not each pair's
+        self.optics_change = (
+            nn.Parameter(torch.zeros(6)) if learns_optics else None
+        )  # one video's, not each pair's
         for head in (self.ego, self.flownet.head):
             nn.init.zeros_(head.weight)
 
@@ -60,16 +69,27 @@ class MotionNet(nn.Module):
             return guess
         focal, centre, radial = (10 * self.optics_change).split(2)
         return torch.cat(
-            [guess[:, :2] * focal.exp(), guess[:, 2:4] + 0.3 * guess[:, :2] * centre, guess[:, 4:] + 0.3 * radial], 1
+            [
+                guess[:, :2] * focal.exp(),
+                guess[:, 2:4] + 0.3 * guess[:, :2] * centre,
+                guess[:, 4:] + 0.3 * radial,
+            ],
+            1,
         )
 
-    def forward(self, first: Tensor, second: Tensor, guess: Tensor, mobile: Tensor | None, freedom: float) -> Motion:
+    def forward(
+        self, first: Tensor, second: Tensor, guess: Tensor, mobile: Tensor | None, freedom: float
+    ) -> Motion:
         """Images as FlowNet takes them, `guess` (n, 4, 4), and the first's mask (n, 1, height, width)."""
         maps = self.flownet.encode(first, second)
         change = freedom * self.ego(maps[-1].mean(dim=(2, 3))).float()
         residual = first.new_zeros(len(first), 3, *first.shape[2:])
         if mobile is not None:
-            residual = mobile * functional.interpolate(self.flownet.decode(maps)[0], first.shape[2:], mode="bilinear")
+            residual = mobile * functional.interpolate(
+                self.flownet.decode(maps)[0], first.shape[2:], mode="bilinear"
+            )
         with torch.autocast(first.device.type, enabled=False):
             rotation = rotation_of(0.02 * change[:, :3]) @ guess[:, :3, :3]
-        return Motion(rotation, (guess[:, :3, 3] + 0.3 * change[:, 3:])[:, :, None, None] + residual, residual)
+        return Motion(
+            rotation, (guess[:, :3, 3] + 0.3 * change[:, 3:])[:, :, None, None] + residual, residual
+        )

@@ -15,8 +15,8 @@ from bev.geometry.camera import Camera
 from bev.geometry.poses import invert
 from bev.nn.images import as_planes
 from bev.nn.losses import masked_mean
-from bev.nn.task import Task
-from bev.runtime.video_config import VideoConfig
+from bev.training.task import Task
+from bev.videodepth.config import VideoConfig
 from bev.videodepth.losses import consistency_losses, halved, partners, smoothness_loss
 from bev.videodepth.networks import DepthNet, Motion, MotionNet
 from bev.viz.fields import draw_scalars
@@ -70,7 +70,9 @@ class FramePairs:
 
 def _side(still: Still, partner: Still, rng: np.random.Generator) -> tuple[Array, ...]:
     gamma, gain, *tint = np.exp(rng.uniform(-1, 1, 5) * (0.4, 0.3, 0.08, 0.08, 0.08))
-    table = (255 * np.linspace(0, 1, 256)[:, None] ** gamma * gain * tint).clip(0, 255).astype(np.uint8)
+    table = (
+        (255 * np.linspace(0, 1, 256)[:, None] ** gamma * gain * tint).clip(0, 255).astype(np.uint8)
+    )
     altered, mirrored = cv2.LUT(still.image, table[None]), rng.random() < 0.5
     mobile, depths = np.zeros((2, 1, *still.image.shape[:2]), np.float32)
     if still.mobile is not None:
@@ -79,7 +81,9 @@ def _side(still: Still, partner: Still, rng: np.random.Generator) -> tuple[Array
         pixels, seen = still.camera.project_rays(still.points @ still.camera.rotation.T)
         columns, rows = (pixels[seen] + 0.499).astype(int).T
         depths[0, rows, columns] = still.points[seen, 2]
-    guess = (invert(partner.camera.ego_from_camera) @ still.camera.ego_from_camera).astype(np.float32)
+    guess = (invert(partner.camera.ego_from_camera) @ still.camera.ego_from_camera).astype(
+        np.float32
+    )
     return (
         still.image,
         altered[:, :: 1 - 2 * mirrored],
@@ -94,19 +98,31 @@ def _side(still: Still, partner: Still, rng: np.random.Generator) -> tuple[Array
 class VideoTask(Task):
     """`freedom` is how far the motion network may stray from the stills' poses: 1 if they are unknown."""
 
-    def __init__(self, config: VideoConfig, freedom: float, has_masks: bool, learns_optics: bool = False) -> None:
+    def __init__(
+        self, config: VideoConfig, freedom: float, has_masks: bool, learns_optics: bool = False
+    ) -> None:
         depth, motion = DepthNet(config.backbone, config.pretrained), MotionNet(learns_optics)
         super().__init__(nn.ModuleDict({"depth": depth, "motion": motion}))
         self.networks = depth, motion
-        self._weights, self._freedom, self._has_residual = config.loss, freedom, has_masks and config.residual_motion
+        self._weights, self._freedom, self._has_residual = (
+            config.loss,
+            freedom,
+            has_masks and config.residual_motion,
+        )
 
     def losses(self, batch: FrameBatch) -> dict[str, Tensor]:
-        depth, motion, optics = self._depth(batch), self.motion(batch), self.networks[1].optics(batch.optics)
+        depth, motion, optics = (
+            self._depth(batch),
+            self.motion(batch),
+            self.networks[1].optics(batch.optics),
+        )
         with torch.autocast(depth.device.type, enabled=False):  # 8 bits cannot place a pixel
             images, has_point = as_planes(batch.images).contiguous() / 255, batch.point_depths > 0
             terms: dict[str, Tensor] = defaultdict(lambda: depth.new_zeros(()))
             terms["smoothness"] = smoothness_loss(images, depth, motion.residual)
-            terms["points"] = masked_mean((depth / batch.point_depths.clamp(min=1e-3)).log().abs(), has_point)
+            terms["points"] = masked_mean(
+                (depth / batch.point_depths.clamp(min=1e-3)).log().abs(), has_point
+            )
             level = images, depth, motion, optics
             for scale in range(_SCALES):
                 level = halved(*level) if scale else level
@@ -119,7 +135,12 @@ class VideoTask(Task):
         return self.networks[1](planes, partners(planes), batch.guesses, mobile, self._freedom)
 
     def picture(self, batch: FrameBatch) -> Array:
-        return np.vstack([batch.images[0].cpu().numpy(), draw_scalars(1 / self._depth(batch)[0, 0].cpu().numpy())])
+        return np.vstack(
+            [
+                batch.images[0].cpu().numpy(),
+                draw_scalars(1 / self._depth(batch)[0, 0].cpu().numpy()),
+            ]
+        )
 
     def _depth(self, batch: FrameBatch) -> Tensor:
         depth = self.networks[0](batch.altered)

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
-from bev.classes import ClassTable, Role, class_table
 from bev.geometry.grid import Grid
-from bev.runtime.result import Result
+from bev.structures.classes import ClassTable, Role, class_table
+from bev.structures.result import Result
 from bev.viz.panels import BACKGROUND, Colour, write
 
 _ROLE_COLOURS: dict[Role, Colour] = {  # in the order of painting
@@ -24,7 +24,13 @@ _OBSTACLE_COLOURS: dict[str, Colour] = {
     "car": (70, 170, 255),
     "pedestrian": (255, 70, 150),
 }
-_SPARE_COLOURS: list[Colour] = [(240, 70, 70), (190, 120, 255), (60, 220, 220), (255, 190, 190), (190, 230, 60)]
+_SPARE_COLOURS: list[Colour] = [
+    (240, 70, 70),
+    (190, 120, 255),
+    (60, 220, 220),
+    (255, 190, 190),
+    (190, 230, 60),
+]
 _FURTHER_SHADE = 0.8  # for each further surface or marking
 UNSEEN_COLOUR = (84, 52, 96)
 BLIND_COLOUR = (44, 92, 100)
@@ -53,7 +59,9 @@ def class_colours(table: ClassTable) -> dict[str, Colour]:
 
 def colour_of(name: str) -> Colour:
     """For charts: a default class's colour in maps, and for any other name one of its own."""
-    red, green, blue = (90 + byte % 166 for byte in zlib.crc32(name.encode()).to_bytes(4, "big")[:3])
+    red, green, blue = (
+        90 + byte % 166 for byte in zlib.crc32(name.encode()).to_bytes(4, "big")[:3]
+    )
     return class_colours(class_table()).get(name, (red, green, blue))
 
 
@@ -62,7 +70,9 @@ def as_picture(layer: Array) -> Array:
     return np.ascontiguousarray(layer[::-1, ::-1])
 
 
-def draw_map(layers: Mapping[str, Array] | Result, grid: Grid | None = None, height: int = 600) -> Array:
+def draw_map(
+    layers: Mapping[str, Array] | Result, grid: Grid | None = None, height: int = 600
+) -> Array:
     """Class probabilities in colour and unseen space hatched, with the ego vehicle, a legend and a scale.
 
     `layers` is a result, or anything that `Result.of_layers` takes.
@@ -73,7 +83,9 @@ def draw_map(layers: Mapping[str, Array] | Result, grid: Grid | None = None, hei
     canvas = np.full((3, *grid.shape), np.array(BACKGROUND, np.float32)[:, None, None])
 
     def paint(colour: Colour, opacity: Array) -> None:
-        canvas[:] += (np.array(colour, np.float32)[:, None, None] - canvas) * np.asarray(opacity, np.float32)
+        canvas[:] += (np.array(colour, np.float32)[:, None, None] - canvas) * np.asarray(
+            opacity, np.float32
+        )
 
     obstacles = {entry.name for entry in result.table if entry.role == "obstacle"}
     unseen = np.zeros(grid.shape, bool) if result.seen is None else ~result.seen
@@ -93,8 +105,12 @@ def draw_map(layers: Mapping[str, Array] | Result, grid: Grid | None = None, hei
     if veils:
         _hatch(picture, enlarge(unseen.view(np.uint8), height))
     if grid.reach > 15:
-        cv2.fillPoly(picture, [_fixed_point(picture, grid, _EGO_OUTLINE)], EGO_COLOUR, cv2.LINE_AA, 4)
-    for row, (name, colour) in enumerate([*legend.items(), *((name, veil[0]) for name, veil in veils.items())]):
+        cv2.fillPoly(
+            picture, [_fixed_point(picture, grid, _EGO_OUTLINE)], EGO_COLOUR, cv2.LINE_AA, 4
+        )
+    for row, (name, colour) in enumerate(
+        [*legend.items(), *((name, veil[0]) for name, veil in veils.items())]
+    ):
         top = 9 + _LEGEND_ROW * row
         cv2.rectangle(picture, (8, top), (18, top + 10), colour, -1)
         cv2.rectangle(picture, (7, top - 1), (19, top + 11), (0, 0, 0))
@@ -120,9 +136,13 @@ def enlarge(colours: Array, height: int) -> Array:
     return cv2.resize(as_picture(colours), size, interpolation=cv2.INTER_LINEAR)
 
 
-def draw_paths(picture: Array, grid: Grid, paths: Array, colour: Colour, thickness: int = 1) -> None:
+def draw_paths(
+    picture: Array, grid: Grid, paths: Array, colour: Colour, thickness: int = 1
+) -> None:
     """Draw (n, points, 2) paths in metres on a picture of the grid."""
-    cv2.polylines(picture, list(_fixed_point(picture, grid, paths)), False, colour, thickness, cv2.LINE_AA, 4)
+    cv2.polylines(
+        picture, list(_fixed_point(picture, grid, paths)), False, colour, thickness, cv2.LINE_AA, 4
+    )
 
 
 def _fixed_point(picture: Array, grid: Grid, points: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from html import escape
 
 from bev.arrays import Array
-from bev.viz.output import encode_picture
+from bev.io.pictures import encode_picture
 
 _STYLE = (
     "body{font:15px system-ui,sans-serif;max-width:1200px;margin:2em auto;padding:0 1em;color:#1c1e24}"
@@ -16,9 +16,7 @@ _STYLE = (
 
 class Page:
     def __init__(self, title: str) -> None:
-        head = (
-            f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
-        )
+        head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
         self._parts = [f'<!doctype html><html lang="en">{head}<style>{_STYLE}</style>']
         self.text(title, "h1")
 
@@ -28,13 +26,18 @@ class Page:
     def table(self, columns: Mapping[str, Mapping[str, float]]) -> None:
         rows = ["<th></th>" + "".join(_element("th", name) for name in columns)]
         for row in dict.fromkeys(row for column in columns.values() for row in column):
-            cells = (_element("td", f"{column[row]:.3f}" if row in column else "") for column in columns.values())
+            cells = (
+                _element("td", f"{column[row]:.3f}" if row in column else "")
+                for column in columns.values()
+            )
             rows.append(_element("th", row) + "".join(cells))
         self._parts.append(f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")
 
     def picture(self, rgb: Array, description: str, kind: str = "jpeg") -> None:
         content = base64.b64encode(encode_picture(rgb, f".{kind}")).decode()
-        self._parts.append(f'<img alt="{escape(description)}" src="data:image/{kind};base64,{content}">')
+        self._parts.append(
+            f'<img alt="{escape(description)}" src="data:image/{kind};base64,{content}">'
+        )
 
     def encoded(self) -> bytes:
         return "\n".join([*self._parts, "</html>"]).encode(errors="replace")

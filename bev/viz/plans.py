@@ -39,12 +39,18 @@ def draw_plan(
     picture = cv2.addWeighted(picture, 0.55, overlay, 0.45, 0)
     draw_paths(picture, grid, np.vstack([(0, 0), chosen[:, :2]])[None], EGO_COLOUR, 2)
     if blocked_at is not None:
-        cross = np.array([[(-1, -1), (1, 1)], [(-1, 1), (1, -1)]]) * _MARK_SIZE * (grid.x[1] - grid.x[0])
+        cross = (
+            np.array([[(-1, -1), (1, 1)], [(-1, 1), (1, -1)]])
+            * _MARK_SIZE
+            * (grid.x[1] - grid.x[0])
+        )
         draw_paths(picture, grid, cross + blocked_at, _MARK, 2)
     return picture
 
 
-def draw_plan_in_image(image: Array, camera: Camera, candidates: Array, clear: Array, chosen: Array) -> Array:
+def draw_plan_in_image(
+    image: Array, camera: Camera, candidates: Array, clear: Array, chosen: Array
+) -> Array:
     overlay = image.copy()
     draw_on_ground(overlay, camera, *_groups(candidates, clear)[1])
     picture = cv2.addWeighted(image, 0.65, overlay, 0.35, 0)
@@ -52,13 +58,25 @@ def draw_plan_in_image(image: Array, camera: Camera, candidates: Array, clear: A
     return picture
 
 
-def draw_on_ground(image: Array, camera: Camera, paths: Array, colour: Colour, thickness: int = 1) -> None:
+def draw_on_ground(
+    image: Array, camera: Camera, paths: Array, colour: Colour, thickness: int = 1
+) -> None:
     """Draw (n, points, 2) paths, in metres on the ground."""
-    draw_pixel_paths(image, camera.project(np.pad(paths, ((0, 0), (0, 0), (0, 1))))[0], colour, thickness)
+    draw_pixel_paths(
+        image, camera.project(np.pad(paths, ((0, 0), (0, 0), (0, 1))))[0], colour, thickness
+    )
 
 
 def draw_pixel_paths(image: Array, paths: Array, colour: Colour, thickness: int = 1) -> None:
     """Draw (n, points, 2) paths in pixels, leaving out the stretches that are NaN or far outside the image."""
     segments = np.stack([paths[:, :-1], paths[:, 1:]], axis=2).reshape(-1, 2, 2)
     segments = segments[(np.abs(segments) < 3 * max(image.shape)).all(axis=(1, 2))]
-    cv2.polylines(image, list(np.round(segments * 16).astype(np.int32)), False, colour, thickness, cv2.LINE_AA, 4)
+    cv2.polylines(
+        image,
+        list(np.round(segments * 16).astype(np.int32)),
+        False,
+        colour,
+        thickness,
+        cv2.LINE_AA,
+        4,
+    )

@@ -17,7 +17,9 @@ def draw_bars(groups: Mapping[str, Mapping[str, float]], title: str) -> Array:
 
     classes = list(dict.fromkeys(name for group in groups.values() for name in group))
     with rc_context({"text.parse_math": False}):  # a name with dollars in it stays text
-        canvas = FigureCanvasAgg(figure := Figure((max(6.5, 1.3 * len(groups) + 2), 3.6), layout="constrained"))
+        canvas = FigureCanvasAgg(
+            figure := Figure((max(6.5, 1.3 * len(groups) + 2), 3.6), layout="constrained")
+        )
         axes, width, drawn = figure.subplots(), 0.85 / max(len(classes), 1), []
         for place, name in enumerate(classes):
             positions = np.arange(len(groups)) + (place - (len(classes) - 1) / 2) * width

@@ -18,13 +18,17 @@ _SIDE = 750
 
 def draw_rig(images: Mapping[str, Array], rig: Rig) -> Array:
     """The images under a ground grid and the horizon; the coverage from above; the images laid on the ground."""
-    cameras = {name: rig[name].resized((image.shape[1], image.shape[0])) for name, image in images.items()}
+    cameras = {
+        name: rig[name].resized((image.shape[1], image.shape[0])) for name, image in images.items()
+    }
     # A car's cameras see tens of metres of ground, a small robot's a few.
     height = np.clip(np.median([abs(camera.position[2]) for camera in rig.values()]), 0.05, 5)
     square = min((0.1, 0.2, 0.5, 1, 2, 5), key=lambda size: abs(np.log(size / height / 1.2)))
     marked = {name: _marked(images[name], camera, square) for name, camera in cameras.items()}
     sheet = camera_sheet(marked, rig, 2 * _SIDE // min(len(rig), int(np.ceil(len(rig) ** 0.5))))
-    from_above = side_by_side([_coverage(rig, 25 * square), _stitched(images, cameras, 10 * square)])
+    from_above = side_by_side(
+        [_coverage(rig, 25 * square), _stitched(images, cameras, 10 * square)]
+    )
     write(sheet, f"ground squares of {square:g} m; the horizon in red", (6, len(sheet) - 8))
     return np.vstack([sheet, cv2.resize(from_above, (sheet.shape[1], _SIDE))])
 
@@ -66,9 +70,14 @@ def _stitched(images: Mapping[str, Array], cameras: Mapping[str, Camera], reach:
     for name, camera in cameras.items():
         pixels, seen = camera.project(points)
         total[seen] += cv2.remap(
-            images[name], np.where(seen[..., None], pixels, 0).astype(np.float32), None, cv2.INTER_LINEAR
+            images[name],
+            np.where(seen[..., None], pixels, 0).astype(np.float32),
+            None,
+            cv2.INTER_LINEAR,
         )[seen]
         count[seen] += 1
     picture = np.where(count > 0, total / count.clip(1), BACKGROUND).astype(np.uint8)
-    write(picture, f"images on the ground, {2 * reach:g} m across: road marks should join up", (6, 16))
+    write(
+        picture, f"images on the ground, {2 * reach:g} m across: road marks should join up", (6, 16)
+    )
     return picture

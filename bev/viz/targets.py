@@ -15,6 +15,13 @@ def draw_targets(image: Array, targets: Iterable[tuple[list[Array], str]]) -> Ar
     picture = image.copy()
     for outlines, caption in targets:
         for outline in outlines:
-            draw_pixel_paths(picture, np.append(outline, outline[0])[None, :, None].view(np.float64), EGO_COLOUR)
-        write(picture, caption, (int(outlines[0].real.min()), max(int(outlines[0].imag.min()) - 5, 12)), EGO_COLOUR)
+            draw_pixel_paths(
+                picture, np.append(outline, outline[0])[None, :, None].view(np.float64), EGO_COLOUR
+            )
+        write(
+            picture,
+            caption,
+            (int(outlines[0].real.min()), max(int(outlines[0].imag.min()) - 5, 12)),
+            EGO_COLOUR,
+        )
     return picture

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from bev import Grid, InputError
-from bev.classes import class_table, names_of
 from bev.datasets import table_cache
 from bev.datasets.depth_labels import DepthLabels
-from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels, labelled_classes
+from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.lidar_scans import read_scan
 from bev.datasets.opening import open_dataset, refuse_broken_images
+from bev.structures.classes import class_table, names_of
+from bev.structures.frame import IGNORED
 from tests.datasets.downloads import CAMERAS, POINTS, make_tables, row, scan, write
 
 T4_VEHICLES = "police_car ambulance fire_truck semi_trailer tractor_unit construction_vehicle forklift kart".split()
@@ -24,7 +25,13 @@ def opened(tmp_path, tables, folder="v1.0-trainval"):
 
 
 def labels(dataset, index, classes=("vehicle",), protocol="exact"):
-    return draw_labels(dataset.frame(index), dataset.truth(index), class_table(classes), Grid(), PROTOCOLS[protocol])
+    return draw_labels(
+        dataset.frame(index),
+        dataset.annotations(index),
+        class_table(classes),
+        Grid(),
+        PROTOCOLS[protocol],
+    )
 
 
 def summary(dataset):
@@ -49,7 +56,7 @@ def test_sweeps_and_radar_are_passed_over(tmp_path):
     assert len(dataset) == 6
     assert tuple(dataset.frame(4).images) == CAMERAS
     assert dataset.frame(4).name == "scene-0003.1"
-    assert dataset.track()[1][:, 0].tolist() == [0, 4, 8, 100, 104, 108]
+    assert dataset.ego_poses()[1][:, 0].tolist() == [0, 4, 8, 100, 104, 108]
     assert dataset.conditions(4) == ["night", "rain"]
     np.testing.assert_allclose(dataset.lidar(4), MOUNTED + np.array([104, 0, 0]))
 
@@ -59,13 +66,21 @@ def bare_sweeps_and_radar(tables):
         if not record["is_key_frame"] or "RADAR" in record["token"]:
             record.update(sample_token="", filename=None, width=None)
             del record["ego_pose_token"]
-    row(tables, "calibrated_sensor", "RADAR_FRONT").update(rotation=[0, 0, 0, 0], camera_intrinsic=None)
+    row(tables, "calibrated_sensor", "RADAR_FRONT").update(
+        rotation=[0, 0, 0, 0], camera_intrinsic=None
+    )
 
 
 def lidarseg_and_panoptic(tables):
-    extra = [{"token": name, "name": name} for name in ("noise", "flat.driveable_surface", "vehicle.ego")]
-    tables["category"] = [each | {"index": index} for index, each in enumerate(extra + tables["category"])]
-    tables["lidarseg"] = tables["panoptic"] = [{"token": "a", "sample_data_token": "a", "filename": "absent.bin"}]
+    extra = [
+        {"token": name, "name": name} for name in ("noise", "flat.driveable_surface", "vehicle.ego")
+    ]
+    tables["category"] = [
+        each | {"index": index} for index, each in enumerate(extra + tables["category"])
+    ]
+    tables["lidarseg"] = tables["panoptic"] = [
+        {"token": "a", "sample_data_token": "a", "filename": "absent.bin"}
+    ]
 
 
 def repeated_rows(tables):
@@ -74,7 +89,9 @@ def repeated_rows(tables):
 
 
 def a_superseded_keyframe_row(tables):
-    tables["sample_data"].insert(0, tables["sample_data"][0] | {"token": "old", "filename": "samples/old.png"})
+    tables["sample_data"].insert(
+        0, tables["sample_data"][0] | {"token": "old", "filename": "samples/old.png"}
+    )
 
 
 def no_image_sizes(tables):
@@ -138,7 +155,9 @@ def test_scenes_of_one_name_stay_together(tmp_path):
     assert opened(tmp_path, tables).scenes.tolist() == ["b", "b", "a"]
 
 
-@pytest.mark.parametrize("dropped", [{"is_valid": False}, {"is_key_frame": False}, {"filename": ""}])
+@pytest.mark.parametrize(
+    "dropped", [{"is_valid": False}, {"is_key_frame": False}, {"filename": ""}]
+)
 def test_dropped_images_are_left_out_and_so_is_a_sample_with_none(tmp_path, clean, caplog, dropped):
     tables = make_tables()
     for token in ("0.CAM_BACK", "1.CAM_BACK", "1.CAM_FRONT"):
@@ -146,7 +165,9 @@ def test_dropped_images_are_left_out_and_so_is_a_sample_with_none(tmp_path, clea
     dataset = opened(tmp_path, tables)
     assert list(dataset.frame(0).images) == list(dataset.frame(0).rig) == ["CAM_FRONT"]
     assert summary(dataset)[1:] == clean[2:]
-    assert "without a valid keyframe image in sample_data.json: 1, such as scene-0001.1" in caplog.text
+    assert (
+        "without a valid keyframe image in sample_data.json: 1, such as scene-0001.1" in caplog.text
+    )
 
 
 def test_an_invalid_scan_is_not_read(tmp_path):
@@ -222,9 +243,13 @@ def test_timestamps_in_another_unit(tmp_path, caplog, factor, gap, message):
 
 
 def write_lyft(root, part, tables_folder, prefix):
-    tables = make_tables(scenes=[f"host-{part}-{number}" for number in range(8)], frames=1, location="Palo Alto")
+    tables = make_tables(
+        scenes=[f"host-{part}-{number}" for number in range(8)], frames=1, location="Palo Alto"
+    )
     for record in tables["sample_data"]:
-        record["filename"] = f"{'images' if 'CAM' in record['token'] else 'lidar'}/{Path(record['filename']).name}"
+        record["filename"] = (
+            f"{'images' if 'CAM' in record['token'] else 'lidar'}/{Path(record['filename']).name}"
+        )
     write(root / tables_folder, tables, lambda name: root / f"{prefix}{name}")
 
 
@@ -239,7 +264,9 @@ def test_lyft_as_it_ships(tmp_path, caplog, tables_folder, prefix):
     test = open_dataset(tmp_path / tables_folder.format("test"))
     assert [each[0] for each in summary(train)] == [f"host-train-{number}.0" for number in range(8)]
     assert len(summary(test)) == 8
-    assert sorted(train.splits()["lyft_train"] + train.splits()["lyft_val"]) == train.scenes.tolist()
+    assert (
+        sorted(train.splits()["lyft_train"] + train.splits()["lyft_val"]) == train.scenes.tolist()
+    )
     assert list(test.splits()) == ["lyft_test"]
     assert not train.map_layers(np.arange(8))
     assert "expansion" not in caplog.text
@@ -288,7 +315,9 @@ def test_t4_says_how_many_numbers_a_point_has(tmp_path):
 def test_pcd_scans(tmp_path):
     header = "# .PCD v0.7\nFIELDS ring x y z _\nSIZE 2 4 4 4 1\nTYPE U F F F U\nCOUNT 1 1 1 1 2\nPOINTS 4\nDATA "
     points = [*POINTS.tolist(), [np.nan] * 3]
-    packed = np.array([(7, point, 0) for point in points], [("ring", "<u2"), ("xyz", "<f4", 3), ("_", "<u2")])
+    packed = np.array(
+        [(7, point, 0) for point in points], [("ring", "<u2"), ("xyz", "<f4", 3), ("_", "<u2")]
+    )
     text = "".join(f"7 {x} {y} {z} 0 0\n" for x, y, z in points)
     path = tmp_path / "scan.pcd"
     for body in (b"binary\n" + packed.tobytes(), b"ascii\n" + text.encode()):
@@ -304,9 +333,15 @@ def test_pcd_scans(tmp_path):
 
 
 def test_t4s_names_are_vehicles_and_pedestrians(tmp_path):
-    dataset = opened(tmp_path, make_tables(categories=[*T4_VEHICLES, *T4_PEOPLE, "animal"]), "annotation")
+    dataset = opened(
+        tmp_path, make_tables(categories=[*T4_VEHICLES, *T4_PEOPLE, "animal"]), "annotation"
+    )
     vehicle, car, pedestrian = labels(dataset, 0, ["vehicle", "car", "pedestrian"])
-    assert (vehicle.sum(), car.sum(), pedestrian.sum()) == (32 * len(T4_VEHICLES), 0, 32 * len(T4_PEOPLE))
+    assert (vehicle.sum(), car.sum(), pedestrian.sum()) == (
+        32 * len(T4_VEHICLES),
+        0,
+        32 * len(T4_PEOPLE),
+    )
     table = labelled_classes(dataset, np.arange(6), class_table(["forklift", "animal", "bus"]))
     assert names_of(table) == ("forklift", "animal")
 
@@ -318,7 +353,11 @@ def collection(tmp_path):
     write(root / "a/9/annotation", make_tables(["same"], 1, ["bus"]))
     write(root / "a/10/annotation", make_tables(["same"], 2, ["pedestrian", "car"]))
     wider = make_tables(["same"], 3, ["car"])
-    row(wider, "calibrated_sensor", "CAM_FRONT")["camera_intrinsic"] = [[10, 0, 16], [0, 10, 8], [0, 0, 1]]
+    row(wider, "calibrated_sensor", "CAM_FRONT")["camera_intrinsic"] = [
+        [10, 0, 16],
+        [0, 10, 8],
+        [0, 0, 1],
+    ]
     row(wider, "calibrated_sensor", "LIDAR_TOP")["translation"] = [0, 0, 0]
     wider["scene"][0]["description"] = "Sunny"
     write(root / "b/0/annotation", wider)
@@ -332,7 +371,14 @@ def test_a_folder_of_t4_datasets_is_one_dataset(collection):
     assert dataset.scenes.tolist() == list("aabbbc")
     assert dataset.select("val").tolist() == [2, 3, 4]
     together = summary(dataset)
-    assert [each[0] for each in together] == ["a-same.0", "a-same.1", "b-same.0", "b-same.1", "same.2", "other.0"]
+    assert [each[0] for each in together] == [
+        "a-same.0",
+        "a-same.1",
+        "b-same.0",
+        "b-same.1",
+        "same.2",
+        "other.0",
+    ]
     apart = [each for name in "abc" for each in summary(open_dataset(collection / name))]
     assert [each[1:] for each in together] == [each[1:] for each in apart]
     assert dataset.frame(2).images["CAM_FRONT"].is_relative_to(collection / "b/0")
@@ -357,7 +403,7 @@ def test_the_index_does_not_outlive_its_reader_or_the_class_table(tmp_path, monk
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     root = write(tmp_path / "data/annotation", make_tables(categories=["tram"]))
     assert open_dataset(root).categories(np.arange(6)) == {"tram"}
-    monkeypatch.setattr("bev.classes._CATEGORIES", {"tram": "vehicle.tram"})
+    monkeypatch.setattr("bev.structures.classes._CATEGORIES", {"tram": "vehicle.tram"})
     assert open_dataset(root).categories(np.arange(6)) == {"vehicle.tram"}
     before = list(tmp_path.glob("cache/bev/*/*"))
     monkeypatch.setattr(table_cache, "_READERS", (*table_cache._READERS, pickle))

@@ -1,12 +1,12 @@
 import numpy as np
 
 from bev import Grid
-from bev.classes import class_table
-from bev.datasets.frame import Frame, Truth
-from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels
-from bev.geometry.boxes import Boxes
+from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.geometry.poses import planar_pose, turn
 from bev.geometry.stock_rigs import ring_rig
+from bev.structures.boxes import Boxes
+from bev.structures.classes import class_table
+from bev.structures.frame import IGNORED, Annotations, Frame
 
 CLASSES = ["vehicle", "car", "pedestrian"]
 
@@ -18,7 +18,7 @@ def labels(protocol, world_from_ego=None):
     frame = Frame("", {}, ring_rig(), np.eye(4) if world_from_ego is None else world_from_ego)
     return draw_labels(
         frame,
-        Truth(Boxes(poses, sizes, categories, np.array([False, True, False]))),
+        Annotations(Boxes(poses, sizes, categories, np.array([False, True, False]))),
         class_table(CLASSES),
         Grid(),
         PROTOCOLS[protocol],

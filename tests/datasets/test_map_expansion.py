@@ -6,10 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bev import Grid, InputError
-from bev.classes import MAP_LAYER_ROLES, ClassDefinition, class_table, names_of
 from bev.datasets import nuscenes_map
-from bev.datasets.frame import Frame, Truth
-from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels, labelled_classes
+from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.nuscenes_map import CityMap
 from bev.datasets.opening import open_dataset
 from bev.geometry.poses import planar_pose, transform_planar, turn
@@ -17,6 +15,8 @@ from bev.geometry.raster import clip_segments
 from bev.geometry.road_map import MapLayer
 from bev.geometry.stock_rigs import ring_rig
 from bev.sim.world import World
+from bev.structures.classes import MAP_LAYER_ROLES, ClassDefinition, class_table, names_of
+from bev.structures.frame import IGNORED, Annotations, Frame
 from tests.datasets.downloads import Expansion, make_tables, write
 
 LINES = ("road_divider", "lane_divider", "traffic_light")
@@ -32,7 +32,9 @@ def square(half, x=0.0, y=0.0):
 
 def star(rng, centre, low, high):
     angles = (np.arange(9) + rng.uniform(0, 0.8, 9)) * 2 * np.pi / 9
-    ring = centre + rng.uniform(low, high, (9, 1)) * np.column_stack([np.cos(angles), np.sin(angles)])
+    ring = centre + rng.uniform(low, high, (9, 1)) * np.column_stack(
+        [np.cos(angles), np.sin(angles)]
+    )
     return ring[:: rng.choice([1, -1])]
 
 
@@ -41,7 +43,17 @@ def label(layers, names, protocol="exact", world_from_ego=None, grid=None, grid_
     frame = Frame("", {}, ring_rig(), np.eye(4) if world_from_ego is None else world_from_ego)
     table = class_table(["it"], {"it": ClassDefinition(layers=tuple(names))})
     grid_from_ego = np.eye(4) if grid_from_ego is None else grid_from_ego
-    return draw_labels(frame, Truth(map=layers), table, grid or Grid(), PROTOCOLS[protocol], grid_from_ego)[0] == 1
+    return (
+        draw_labels(
+            frame,
+            Annotations(map=layers),
+            table,
+            grid or Grid(),
+            PROTOCOLS[protocol],
+            grid_from_ego,
+        )[0]
+        == 1
+    )
 
 
 def iou(first, second):
@@ -80,9 +92,16 @@ def test_every_layer_covers_the_cells_in_the_devkits_shapes(both, layer):
     ours, theirs = both
     records = getattr(theirs, layer)
     if layer in LINES:
-        shapes = [theirs.extract_line(record["line_token"]).buffer(0.5, cap_style="flat") for record in records]
+        shapes = [
+            theirs.extract_line(record["line_token"]).buffer(0.5, cap_style="flat")
+            for record in records
+        ]
     else:
-        tokens = [token for record in records for token in record.get("polygon_tokens") or [record["polygon_token"]]]
+        tokens = [
+            token
+            for record in records
+            for token in record.get("polygon_tokens") or [record["polygon_token"]]
+        ]
         shapes = [theirs.extract_polygon(token) for token in tokens]
     pose = planar_pose(*POSES[1])
     centres = np.moveaxis(transform_planar(pose, Grid().centres()), -1, 0)
@@ -107,8 +126,12 @@ def test_lines_inside_the_grid_are_the_devkits_cell_for_cell(both):
     ours, theirs = both
     x, y, yaw = POSES[1]
     wide = Grid(x=(-130, 130), y=(-120, 120))
-    expected = theirs.get_map_mask((x, y, 240, 260), np.degrees(yaw), ["lane_divider"], wide.shape[::-1])[0].T
-    np.testing.assert_array_equal(label(ours, ["lane_divider"], "lss", planar_pose(x, y, yaw), wide), expected > 0)
+    expected = theirs.get_map_mask(
+        (x, y, 240, 260), np.degrees(yaw), ["lane_divider"], wide.shape[::-1]
+    )[0].T
+    np.testing.assert_array_equal(
+        label(ours, ["lane_divider"], "lss", planar_pose(x, y, yaw), wide), expected > 0
+    )
 
 
 def test_the_devkits_lines_follow_a_mirrored_map():
@@ -148,7 +171,9 @@ def test_bow_ties_and_stray_holes_harm_no_other_polygon(seed):
 
 @given(seeds)
 def test_clipping_keeps_the_length_that_is_inside(seed):
-    segments = np.random.default_rng(seed).integers(-6, 16, (20, 2, 2)) + 0.5  # some are upright, level or points
+    segments = (
+        np.random.default_rng(seed).integers(-6, 16, (20, 2, 2)) + 0.5
+    )  # some are upright, level or points
     shares = (np.arange(2000)[:, None, None] + 0.5) / 2000
     points = segments[:, 0] + shares * (segments[:, 1] - segments[:, 0])
     inside = ((points > 0) & (points < (10, 7))).all(axis=-1).mean(axis=0)
@@ -179,8 +204,12 @@ def test_shapes_too_short_to_draw_are_no_labels(root, town):
     town.area("stop_line", square(2, 900, 900))
     town.write(root / "maps/expansion")
     dataset = open_dataset(root)
-    layers = dataset.truth(0).map
-    assert dataset.map_layers(np.arange(6)) == set(layers) == {"drivable_area", "road_divider", "stop_line"}
+    layers = dataset.annotations(0).map
+    assert (
+        dataset.map_layers(np.arange(6))
+        == set(layers)
+        == {"drivable_area", "road_divider", "stop_line"}
+    )
     assert label(layers, ["road_divider"]).sum() == 16 * 2
     assert not label(layers, ["stop_line"]).any()
     assert not label(layers, ["road_divider"], "lss", planar_pose(900, 0, 0)).any()
@@ -190,7 +219,12 @@ def test_a_run_without_map_classes_reads_no_map(root, town):
     town.write(root / "maps/expansion").write_text("{ cut off")
     dataset = open_dataset(root)
     table = labelled_classes(dataset, np.arange(6), class_table(["vehicle"]))
-    assert draw_labels(dataset.frame(0), dataset.truth(0), table, Grid(), PROTOCOLS["exact"]).sum() == 32
+    assert (
+        draw_labels(
+            dataset.frame(0), dataset.annotations(0), table, Grid(), PROTOCOLS["exact"]
+        ).sum()
+        == 32
+    )
     with pytest.raises(InputError, match=r"boston-seaport\.json"):
         labelled_classes(dataset, np.arange(6), class_table())
 
@@ -200,18 +234,28 @@ def test_a_faulty_layer_stops_only_what_draws_it(root, town, monkeypatch):
     town.record("stop_line", {"polygon_token": 7})
     town.write(root / "maps/expansion")
     dataset = open_dataset(root)
-    assert names_of(labelled_classes(dataset, np.arange(6), class_table(["drivable"]))) == ("drivable",)
-    assert label(dataset.truth(0).map, ["drivable_area"]).sum() == 1600
-    for layer, message in (("walkway", "walkway refers to token lost"), ("stop_line", "stop_line.*polygon_token")):
+    assert names_of(labelled_classes(dataset, np.arange(6), class_table(["drivable"]))) == (
+        "drivable",
+    )
+    assert label(dataset.annotations(0).map, ["drivable_area"]).sum() == 1600
+    for layer, message in (
+        ("walkway", "walkway refers to token lost"),
+        ("stop_line", "stop_line.*polygon_token"),
+    ):
         with pytest.raises(InputError, match=rf"boston-seaport\.json: {message}"):
-            dataset.truth(0).map[layer]
+            dataset.annotations(0).map[layer]
     monkeypatch.setattr(nuscenes_map, "read_json", None)  # a layer is built once
-    assert label(dataset.truth(1).map, ["drivable_area"]).any()
+    assert label(dataset.annotations(1).map, ["drivable_area"]).any()
 
 
 @pytest.mark.parametrize(
     "folder",
-    ["expansion", "maps", "nuScenes-map-expansion-v1.3/expansion", "maps/nuScenes-map-expansion-v1.3/expansion"],
+    [
+        "expansion",
+        "maps",
+        "nuScenes-map-expansion-v1.3/expansion",
+        "maps/nuScenes-map-expansion-v1.3/expansion",
+    ],
 )
 def test_the_map_is_found_where_people_unpack_it(root, town, folder, caplog):
     town.write(root / folder)
@@ -220,7 +264,11 @@ def test_the_map_is_found_where_people_unpack_it(root, town, folder, caplog):
 
 
 def test_the_new_map_wins_over_one_of_version_1_0(root, town, caplog):
-    old = {name: rows for name, rows in town.tables.items() if name not in ("version", "lane_connector")}
+    old = {
+        name: rows
+        for name, rows in town.tables.items()
+        if name not in ("version", "lane_connector")
+    }
     town.write(root / "maps").write_text(json.dumps(old))
     assert open_dataset(root).map_layers(np.arange(6)) == {"drivable_area"}
     assert "version 1.0" in caplog.text
@@ -239,7 +287,10 @@ def test_a_missing_city_is_named_once_and_is_unlabelled(tmp_path, town, caplog):
     for _ in range(2):
         table = labelled_classes(dataset, np.arange(6), class_table(["drivable"]))
     assert caplog.text.count("maps/expansion/singapore-onenorth.json is missing") == 1
-    assert (draw_labels(dataset.frame(5), dataset.truth(5), table, Grid(), PROTOCOLS["exact"]) == IGNORED).all()
+    assert (
+        draw_labels(dataset.frame(5), dataset.annotations(5), table, Grid(), PROTOCOLS["exact"])
+        == IGNORED
+    ).all()
 
 
 def test_the_simulators_layers_are_those_that_it_writes(simulated):
@@ -248,5 +299,7 @@ def test_the_simulators_layers_are_those_that_it_writes(simulated):
     assert "road_divider" in world.map
     for name in ("drivable_area", "road_divider", "lane_divider"):
         own = label(world.map, [name], "exact", world.world_from_ego)
-        written = label(dataset.truth(0).map, [name], "exact", dataset.frame(0).world_from_ego)
+        written = label(
+            dataset.annotations(0).map, [name], "exact", dataset.frame(0).world_from_ego
+        )
         assert (own != written).sum() <= 0.02 * own.sum()

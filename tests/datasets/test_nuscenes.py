@@ -6,12 +6,13 @@ import pytest
 from pyquaternion import Quaternion
 
 from bev import Grid, InputError
-from bev.classes import class_table, names_of
-from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels, labelled_classes
+from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.nuscenes import official_splits
 from bev.datasets.opening import open_dataset, refuse_broken_images
 from bev.datasets.splits import scoring_name
 from bev.geometry.poses import invert, yaw_of
+from bev.structures.classes import class_table, names_of
+from bev.structures.frame import IGNORED
 
 
 @pytest.fixture(params=["real", "simulated"], scope="module")
@@ -36,14 +37,18 @@ def test_boxes_project_as_in_the_devkit(both):
     dataset, devkit = both
     compared = 0
     for index in some(dataset):
-        frame, boxes = dataset.frame(index), dataset.truth(index).boxes
+        frame, boxes = dataset.frame(index), dataset.annotations(index).boxes
         sample = devkit.get("sample", frame.name)
         assert boxes.categories.tolist() == [
             devkit.get("sample_annotation", token)["category_name"] for token in sample["anns"]
         ]
-        lidar_pose = devkit.get("ego_pose", devkit.get("sample_data", sample["data"]["LIDAR_TOP"])["ego_pose_token"])
+        lidar_pose = devkit.get(
+            "ego_pose", devkit.get("sample_data", sample["data"]["LIDAR_TOP"])["ego_pose_token"]
+        )
         np.testing.assert_allclose(
-            frame.world_from_ego[:3, :3], Quaternion(lidar_pose["rotation"]).rotation_matrix, atol=1e-9
+            frame.world_from_ego[:3, :3],
+            Quaternion(lidar_pose["rotation"]).rotation_matrix,
+            atol=1e-9,
         )
         np.testing.assert_allclose(frame.world_from_ego[:3, 3], lidar_pose["translation"])
         for name, camera in frame.rig.items():
@@ -53,7 +58,9 @@ def test_boxes_project_as_in_the_devkit(both):
             for box in seen:
                 theirs = view_points(box.corners(), intrinsics, normalize=True)[:2].T
                 np.testing.assert_allclose(
-                    np.sort(ours[sample["anns"].index(box.token)], axis=0), np.sort(theirs, axis=0), atol=1e-4
+                    np.sort(ours[sample["anns"].index(box.token)], axis=0),
+                    np.sort(theirs, axis=0),
+                    atol=1e-4,
                 )
                 compared += 1
     assert compared > 20
@@ -65,27 +72,46 @@ def test_map_masks_agree_with_the_devkit(both):
     dataset, devkit = both
     fine, maps = Grid(cell=0.1), {}
     for index in some(dataset):
-        frame, truth = dataset.frame(index), dataset.truth(index)
+        frame, truth = dataset.frame(index), dataset.annotations(index)
         scene = devkit.get("scene", devkit.get("sample", frame.name)["scene_token"])
         location = devkit.get("log", scene["log_token"])["location"]
         if location not in maps:
             maps[location] = NuScenesMap(str(dataset.root), location)
-        patch, angle = (*frame.world_from_ego[:2, 3], 100, 100), np.degrees(yaw_of(frame.world_from_ego))
-        masks = maps[location].get_map_mask(patch, angle, ["drivable_area", "road_divider", "lane_divider"], fine.shape)
+        patch, angle = (
+            (*frame.world_from_ego[:2, 3], 100, 100),
+            np.degrees(yaw_of(frame.world_from_ego)),
+        )
+        masks = maps[location].get_map_mask(
+            patch, angle, ["drivable_area", "road_divider", "lane_divider"], fine.shape
+        )
         # Finely, because the devkit also fills a polygon's outline.
-        road, lines = draw_labels(frame, truth, class_table(["drivable", "lane"]), fine, PROTOCOLS["exact"]) == 1
+        road, lines = (
+            draw_labels(frame, truth, class_table(["drivable", "lane"]), fine, PROTOCOLS["exact"])
+            == 1
+        )
         assert (road & (masks[0].T > 0)).sum() / (road | (masks[0].T > 0)).sum() > 0.97
         their_lines = masks[1:].any(axis=0).T
         assert their_lines.any() == lines.any()
-        assert not their_lines.any() or (lines[their_lines].mean() > 0.97 and lines.sum() < 5 * their_lines.sum())
+        assert not their_lines.any() or (
+            lines[their_lines].mean() > 0.97 and lines.sum() < 5 * their_lines.sum()
+        )
 
 
 @pytest.mark.parametrize(
-    ("folder", "reference"), [("nuscenes", "labels_subset"), ("nuscenes_mini_tables", "labels_mini")]
+    ("folder", "reference"),
+    [("nuscenes", "labels_subset"), ("nuscenes_mini_tables", "labels_mini")],
 )
 def test_lss_labels_equal_the_originals(shared, cli, tmp_path, folder, reference):
-    assert cli("labels", shared / "data" / folder, "--protocol", "lss", "--out", tmp_path / "ours.npz")[0] == 0
-    ours, theirs = np.load(tmp_path / "ours.npz"), np.load(shared / "reference" / f"{reference}.npz")
+    assert (
+        cli(
+            "labels", shared / "data" / folder, "--protocol", "lss", "--out", tmp_path / "ours.npz"
+        )[0]
+        == 0
+    )
+    ours, theirs = (
+        np.load(tmp_path / "ours.npz"),
+        np.load(shared / "reference" / f"{reference}.npz"),
+    )
     assert sorted(ours["token"]) == sorted(theirs["token"])
     np.testing.assert_array_equal(
         ours["vehicle"][np.argsort(ours["token"])], theirs["vehicle"][np.argsort(theirs["token"])]
@@ -117,7 +143,14 @@ def test_classes_without_labels_are_left_out(shared, caplog):
     )
     assert "pedestrian, lane" in caplog.text
     assert (
-        draw_labels(dataset.frame(0), dataset.truth(0), class_table(["lane"]), Grid(), PROTOCOLS["exact"]) == IGNORED
+        draw_labels(
+            dataset.frame(0),
+            dataset.annotations(0),
+            class_table(["lane"]),
+            Grid(),
+            PROTOCOLS["exact"],
+        )
+        == IGNORED
     ).all()
 
 
@@ -144,7 +177,9 @@ def test_the_order_of_rows_does_not_matter(simulated, copy):
             (
                 frame.name,
                 frame.rig,
-                draw_labels(frame, dataset.truth(17), class_table(), Grid(), PROTOCOLS["visible"]).tobytes(),
+                draw_labels(
+                    frame, dataset.annotations(17), class_table(), Grid(), PROTOCOLS["visible"]
+                ).tobytes(),
             )
         )
     assert labels[0] == labels[1]

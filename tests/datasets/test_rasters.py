@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from bev import Grid, InputError
-from bev.datasets.rasters import IGNORED, Raster, read_raster, white_is_ignored
+from bev.datasets.rasters import read_raster, white_is_ignored
+from bev.structures.frame import IGNORED, Raster
 
 GRID = Grid((0, 1), (0, 3), cell=1.0)
 
@@ -22,10 +23,15 @@ def read_folder(folder, rows, mode="L"):
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "P", "I;16"])
 def test_255_is_unlabelled_where_the_class_is_1(tmp_path, mode):
-    assert read_folder(tmp_path, [[0, 1, 255], [0, 0, 255]], mode) == [[0, 1, IGNORED], [0, 0, IGNORED]]
+    assert read_folder(tmp_path, [[0, 1, 255], [0, 0, 255]], mode) == [
+        [0, 1, IGNORED],
+        [0, 0, IGNORED],
+    ]
 
 
-@pytest.mark.parametrize("row", [[0, 255, 0], [0, 1, 0], [1, 255, 40]], ids=["white", "ones", "soft edges"])
+@pytest.mark.parametrize(
+    "row", [[0, 255, 0], [0, 1, 0], [1, 255, 40]], ids=["white", "ones", "soft edges"]
+)
 def test_the_class_is_otherwise_white_or_1(tmp_path, row):
     assert read_folder(tmp_path, [row]) == [[0, 1, 0]]
 

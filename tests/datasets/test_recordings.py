@@ -8,13 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bev import Grid, InputError, Rig
-from bev.classes import class_table
-from bev.datasets.images import read_image
-from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels
+from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.datasets.matching import match_names
 from bev.datasets.opening import open_dataset
 from bev.geometry.stock_rigs import ring_rig
-from bev.viz.output import video_writer
+from bev.io.images import read_image
+from bev.io.pictures import video_writer
+from bev.structures.classes import class_table
+from bev.structures.frame import IGNORED
 
 
 def test_frames_are_in_numeric_order_and_may_lack_a_camera(recording, caplog):
@@ -46,7 +47,12 @@ def test_jittered_timestamps_are_matched(seed, form):
 
 def test_frame_numbers_match_exactly_whatever_their_prefix():
     matches = match_names({"a": ["a_001", "a_002", "a_010"], "b": ["b2", "b3", "b10"]})
-    assert [images for _, images in matches] == [{"a": 0}, {"a": 1, "b": 0}, {"b": 1}, {"a": 2, "b": 2}]
+    assert [images for _, images in matches] == [
+        {"a": 0},
+        {"a": 1, "b": 0},
+        {"b": 1},
+        {"a": 2, "b": 2},
+    ]
 
 
 def test_cameras_with_no_frame_in_common_are_refused():
@@ -65,13 +71,17 @@ def test_videos_at_different_rates_are_matched_by_time(tmp_path):
     for index in (0, 12, 4, 18):
         frame = dataset.frame(index)
         assert frame.name == str(index)
-        assert [read_image(frame.images[name]).mean() for name in rig] == pytest.approx([20 + 10 * index] * 2, abs=5)
+        assert [read_image(frame.images[name]).mean() for name in rig] == pytest.approx(
+            [20 + 10 * index] * 2, abs=5
+        )
 
 
 def label(recording):
     (recording / "boxes").mkdir()
     box = {"centre": [10, 4, 0.8], "size": [4, 2, 1.6], "yaw": 0}
-    (recording / "boxes/1.json").write_text(json.dumps([{"category": "Car", **box}, {"category": "pallet", **box}]))
+    (recording / "boxes/1.json").write_text(
+        json.dumps([{"category": "Car", **box}, {"category": "pallet", **box}])
+    )
     (recording / "boxes/2.json").write_text("[]")
     picture = np.zeros((200, 200), np.uint8)
     picture[:100, :50] = 255
@@ -83,11 +93,19 @@ def test_own_boxes_and_rasters(recording):
     label(recording)
     dataset, classes = open_dataset(recording), ["vehicle", "pallet", "drivable"]
     first, second, third = (
-        draw_labels(dataset.frame(i), dataset.truth(i), class_table(classes), Grid(), PROTOCOLS["exact"])
+        draw_labels(
+            dataset.frame(i),
+            dataset.annotations(i),
+            class_table(classes),
+            Grid(),
+            PROTOCOLS["exact"],
+        )
         for i in range(3)
     )
     assert first[:2, 116:124, 106:110].all() and first[:2].sum() == 64
-    assert first[2, 100:, 150:].all() and first[2].sum() == 5000, "the picture's top left is ahead and to the left"
+    assert first[2, 100:, 150:].all() and first[2].sum() == 5000, (
+        "the picture's top left is ahead and to the left"
+    )
     assert not second[:2].any() and (second[2] == IGNORED).all() and (third == IGNORED).all()
 
 
@@ -96,8 +114,16 @@ def test_training_on_own_recordings(recording, cli, tmp_path):
     (recording / "CAM_BACK/1.png").unlink()
     for split in ("train", "val"):
         shutil.copytree(recording, tmp_path / "data" / split)
-    options = ["model.pretrained=false", "train.steps=2", "train.batch_size=2", "classes=car,pallet,drivable,lane"]
-    assert cli("train", "fast", "--data", tmp_path / "data", "--out", tmp_path / "run", *options)[0] == 0
+    options = [
+        "model.pretrained=false",
+        "train.steps=2",
+        "train.batch_size=2",
+        "classes=car,pallet,drivable,lane",
+    ]
+    assert (
+        cli("train", "fast", "--data", tmp_path / "data", "--out", tmp_path / "run", *options)[0]
+        == 0
+    )
     scores = json.loads((tmp_path / "run/scores.json").read_text())
     assert (scores["split"], list(scores["iou"]["exact"])) == ("val", ["car", "pallet", "drivable"])
 

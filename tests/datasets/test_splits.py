@@ -10,7 +10,7 @@ from bev import InputError
 from bev.datasets.opening import open_dataset
 from bev.datasets.splits import choose_splits, purpose_of, scoring_name
 from bev.geometry.stock_rigs import ring_rig
-from bev.viz.output import write_picture
+from bev.io.pictures import write_picture
 
 
 def recordings(root, names, splits=None):
@@ -24,7 +24,9 @@ def recordings(root, names, splits=None):
 
 def scenes(dataset, *names, **options):
     splits = choose_splits(dataset, *names, **options)
-    return [" ".join(sorted(set(dataset.scenes[split.indices]))) if split else "" for split in splits]
+    return [
+        " ".join(sorted(set(dataset.scenes[split.indices]))) if split else "" for split in splits
+    ]
 
 
 @pytest.mark.parametrize(
@@ -43,16 +45,29 @@ def test_everything_but_validation_and_test_is_trained_on(tmp_path, folders, tra
 
 @pytest.mark.parametrize(
     ("name", "purpose"),
-    [("NightVal", "val"), ("valset", "val"), ("trainval", None), ("train_val", None), ("interval", None)],
+    [
+        ("NightVal", "val"),
+        ("valset", "val"),
+        ("trainval", None),
+        ("train_val", None),
+        ("interval", None),
+    ],
 )
 def test_a_purpose_is_a_whole_word(name, purpose):
     assert purpose_of(name) == purpose
 
 
-@given(st.dictionaries(st.sampled_from(["train", "train_b", "val", "val2", "test"]), st.sets(st.sampled_from("abcd"))))
+@given(
+    st.dictionaries(
+        st.sampled_from(["train", "train_b", "val", "val2", "test"]),
+        st.sets(st.sampled_from("abcd")),
+    )
+)
 def test_default_splits_never_overlap(tmp_path_factory, splits):
     root = tmp_path_factory.getbasetemp() / "four recordings"
-    dataset = recordings(root, "abcd", {"other": [], **{name: sorted(each) for name, each in splits.items()}})
+    dataset = recordings(
+        root, "abcd", {"other": [], **{name: sorted(each) for name, each in splits.items()}}
+    )
     held_out = {scene for name, each in splits.items() if "train" not in name for scene in each}
     try:
         trained = set(scenes(dataset)[0].split())

@@ -9,23 +9,32 @@ import torch
 from msgspec.structs import replace
 
 from bev import InputError
-from bev.datasets.fields import read_flow
 from bev.datasets.matched_sets import flow_set, stereo_set
+from bev.evaluation.dense_scores import flow_scores
 from bev.flow import FlowModel, refine
+from bev.flow.config import FlowConfig
 from bev.flow.network import FlowNet
 from bev.flow.refine import refine_flow
 from bev.flow.task import end_point_loss
 from bev.geometry.warping import warp_back
-from bev.metrics.matching import flow_scores
-from bev.nn.pair_samples import PairSamples
-from bev.pipelines.bench import example_pair
-from bev.pipelines.generate_pairs import generate_pairs
-from bev.runtime.config import load_recipe
-from bev.runtime.pair_config import FlowConfig, PairAugment, StereoConfig
+from bev.io.configs import load_recipe
+from bev.io.fields import read_flow
+from bev.io.pictures import video_writer, write_picture
 from bev.sim.cutouts import dead_leaves
-from bev.viz.output import video_writer, write_picture
+from bev.stereo.config import StereoConfig
+from bev.twoview.config import PairAugment
+from bev.twoview.examples import example_pair
+from bev.twoview.generate import generate_pairs
+from bev.twoview.samples import PairSamples
 
-NO_COLOUR = {"noise": 0, "contrast": (0, 0), "colour": (1, 1), "gamma": (1, 1), "brightness": 0, "grey": 0}
+NO_COLOUR = {
+    "noise": 0,
+    "contrast": (0, 0),
+    "colour": (1, 1),
+    "gamma": (1, 1),
+    "brightness": 0,
+    "grey": 0,
+}
 
 
 @pytest.fixture(scope="module")
@@ -52,18 +61,25 @@ def test_generated_and_augmented_truth_warps_one_image_onto_the_other(tmp_path, 
         assert not stereo or np.nanmax(np.abs(flow[..., 1])) < 1.5
         for index, slip in enumerate(((0, 0), (1, 0), (0, -1))):
             moved, inside = warp_back(
-                second.mean(axis=2, dtype=np.float32), np.nan_to_num(flow, nan=1e4) + np.float32(slip)
+                second.mean(axis=2, dtype=np.float32),
+                np.nan_to_num(flow, nan=1e4) + np.float32(slip),
             )
             difference = moved - first.mean(axis=2, dtype=np.float32)
-            errors[index] += np.abs(difference - cv2.blur(difference, (7, 7)))[inside].clip(0, 4).sum()
+            errors[index] += (
+                np.abs(difference - cv2.blur(difference, (7, 7)))[inside].clip(0, 4).sum()
+            )
     assert errors[0] < 0.9 * errors[1:].min()
 
 
 @pytest.mark.parametrize(("kind", "millions"), [("S", 38.7), ("C", 39.2)])
 def test_the_papers_sizes(kind, millions):
     with torch.device("meta"):
-        network = FlowNet(load_recipe(FlowConfig(), "paper", [f"model.network={kind}"], "flow-").model)
-    assert sum(each.numel() for each in network.parameters()) / 1e6 == pytest.approx(millions, abs=0.05)
+        network = FlowNet(
+            load_recipe(FlowConfig(), "paper", [f"model.network={kind}"], "flow-").model
+        )
+    assert sum(each.numel() for each in network.parameters()) / 1e6 == pytest.approx(
+        millions, abs=0.05
+    )
 
 
 def test_the_loss_ignores_unknown_flow():
@@ -77,7 +93,8 @@ def test_the_loss_ignores_unknown_flow():
 def test_a_shift_is_found_at_any_size_and_refinement_sharpens_it(model, shifted):
     truth = np.full((*shifted[0].shape[:2], 2), (5, -2), np.float32)
     alone, refined, upscaled = (
-        flow_scores(model.predict(*shifted, *options), truth)["epe"] for options in ((False,), (True,), (False, 1.25))
+        flow_scores(model.predict(*shifted, *options), truth)["epe"]
+        for options in ((False,), (True,), (False, 1.25))
     )
     assert refined < 0.1 and refined < alone < 1.5 and upscaled < 1.5
     assert flow_scores(refine_flow(*shifted, truth + 0.8), truth)["epe"] < 0.1
@@ -102,29 +119,52 @@ def test_the_commands_take_pairs_folders_and_videos(cli, tmp_path, shifted):
             append(image)
     pair = tmp_path / "my frames/1.png", tmp_path / "my frames/2.png"
     assert cli("flow", "predict", *pair, "--out", tmp_path / "one.flo")[0] == 0
-    assert cli("flow", "predict", tmp_path / "my frames", "--out", tmp_path / "many", "--kitti")[0] == 0
-    assert np.median(read_flow(tmp_path / "many/2.png"), axis=(0, 1)) == pytest.approx((-5, 2), abs=0.1)
     assert (
-        json.loads(cli("flow", "eval", tmp_path / "one.flo", tmp_path / "many/1.png", "--json")[1])["mean"]["epe"]
+        cli("flow", "predict", tmp_path / "my frames", "--out", tmp_path / "many", "--kitti")[0]
+        == 0
+    )
+    assert np.median(read_flow(tmp_path / "many/2.png"), axis=(0, 1)) == pytest.approx(
+        (-5, 2), abs=0.1
+    )
+    assert (
+        json.loads(cli("flow", "eval", tmp_path / "one.flo", tmp_path / "many/1.png", "--json")[1])[
+            "mean"
+        ]["epe"]
         < 0.02
     )
-    assert list(json.loads(cli("flow", "eval", tmp_path / "clip.mp4", "--json")[1])["pairs"]) == ["0", "1"]
+    assert list(json.loads(cli("flow", "eval", tmp_path / "clip.mp4", "--json")[1])["pairs"]) == [
+        "0",
+        "1",
+    ]
     assert (tmp_path / "one.preview.jpg").exists()
     assert "is an input" in cli("flow", "predict", *pair, "--out", pair[1])[1]
     write_picture(pair[1], shifted[1][:100])
     assert "2.png is 203 x 100" in cli("flow", "predict", *pair, "--out", tmp_path / "bad.flo")[1]
 
 
-@pytest.mark.parametrize("options", ["model.network=S model.width=0.06", "--config finetune --weights flow"])
+@pytest.mark.parametrize(
+    "options", ["model.network=S model.width=0.06", "--config finetune --weights flow"]
+)
 def test_training_and_fine_tuning(cli, tmp_path, shifted, options):
     assert cli("flow", "generate", tmp_path / "pairs", "--pairs", 2, "--size", "96x64")[0] == 0
     quick = "train.steps=2 train.batch_size=2 augment.crop=96,64".split()
     assert (
-        cli("flow", "train", "--data", tmp_path / "pairs", "--out", tmp_path / "run", *quick, *options.split())[0] == 0
+        cli(
+            "flow",
+            "train",
+            "--data",
+            tmp_path / "pairs",
+            "--out",
+            tmp_path / "run",
+            *quick,
+            *options.split(),
+        )[0]
+        == 0
     )
     trained = FlowModel.load(tmp_path / "run")
     assert (
-        trained.config.network == ("C" if "flow" in options else "S") and np.isfinite(trained.predict(*shifted)).all()
+        trained.config.network == ("C" if "flow" in options else "S")
+        and np.isfinite(trained.predict(*shifted)).all()
     )
 
 
@@ -147,4 +187,8 @@ def test_refining_in_strips_leaves_no_seam(monkeypatch):
     first, second = example_pair((161, 203), stereo=False)
     whole = refine.refine_flow(first, second, np.zeros((1, 1, 2), np.float32))
     monkeypatch.setattr(refine, "_STRIP_PIXELS", 1000)
-    assert 0 < np.abs(refine.refine_flow(first, second, np.zeros((1, 1, 2), np.float32)) - whole).mean() < 0.01
+    assert (
+        0
+        < np.abs(refine.refine_flow(first, second, np.zeros((1, 1, 2), np.float32)) - whole).mean()
+        < 0.01
+    )

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from bev.flow import FlowModel
-from bev.pipelines.bench import example_pair
+from bev.twoview.examples import example_pair
 
 WIDTHS = {1: 64, 2: 128, 3: 256, 4: 512, 5: 512, 6: 1024}
 
@@ -30,7 +30,9 @@ class Reference:
 
     def convolve(self, name, x, outputs, side=3, stride=1):
         bias = None if self.batch_norm else self.tensor(f"{name}.0.bias", (outputs,), 0.05)
-        x = functional.conv2d(x, self.kernel(f"{name}.0.weight", x, outputs, side), bias, stride, side // 2)
+        x = functional.conv2d(
+            x, self.kernel(f"{name}.0.weight", x, outputs, side), bias, stride, side // 2
+        )
         if self.batch_norm:  # with no count of batches, as PyTorch 0.3 saved it
             means = {"running_mean": 0, "running_var": 1, "weight": 1, "bias": 0}
             x = functional.batch_norm(
@@ -57,7 +59,11 @@ class Reference:
             shifts = [(down, right) for down in range(0, 41, 2) for right in range(0, 41, 2)]
             products = [(x * theirs[..., i : i + rows, j : j + columns]).mean(1) for i, j in shifts]
             x = torch.cat(
-                [self.convolve("conv_redir", x, 32, 1), functional.leaky_relu(torch.stack(products, 1), 0.1)], 1
+                [
+                    self.convolve("conv_redir", x, 32, 1),
+                    functional.leaky_relu(torch.stack(products, 1), 0.1),
+                ],
+                1,
             )
         maps = {2: quarter, 3: self.convolve("conv3_1", x, 256)}
         for level in (4, 5, 6):
@@ -65,8 +71,12 @@ class Reference:
             maps[level] = self.convolve(f"conv{level}_1", x, WIDTHS[level])
         x = maps[6]
         for level in (5, 4, 3, 2):
-            flow = self.double(f"upsampled_flow{level + 1}_to_{level}.weight", self.predict(level + 1, x), 2)
-            features = functional.leaky_relu(self.double(f"deconv{level}.0.weight", x, WIDTHS[level - 1]), 0.1)
+            flow = self.double(
+                f"upsampled_flow{level + 1}_to_{level}.weight", self.predict(level + 1, x), 2
+            )
+            features = functional.leaky_relu(
+                self.double(f"deconv{level}.0.weight", x, WIDTHS[level - 1]), 0.1
+            )
             x = torch.cat([maps[level], features, flow], 1)
         return functional.interpolate(self.predict(2, x), scale_factor=4, mode="bilinear")
 
@@ -78,9 +88,13 @@ class Reference:
         (True, False, {"div_flow": 10, "mean": [0.45, 0.432, 0.411]}, 10, (0.45, 0.432, 0.411)),
     ],
 )
-def test_a_checkpoint_gives_the_flow_of_its_own_network(tmp_path, correlates, batch_norm, entries, unit, mean):
+def test_a_checkpoint_gives_the_flow_of_its_own_network(
+    tmp_path, correlates, batch_norm, entries, unit, mean
+):
     images = example_pair((64, 64), stereo=False)
-    inputs = [torch.from_numpy(image / 255 - mean).float().permute(2, 0, 1)[None] for image in images]
+    inputs = [
+        torch.from_numpy(image / 255 - mean).float().permute(2, 0, 1)[None] for image in images
+    ]
     reference = Reference(batch_norm)
     expected = unit * reference.flow(*inputs, correlates)[0].permute(1, 2, 0)
     torch.save({"state_dict": reference.tensors, **entries}, tmp_path / "flownet.pth.tar")

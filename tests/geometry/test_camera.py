@@ -8,7 +8,15 @@ from pyquaternion import Quaternion
 from bev import Camera, InputError
 from bev.geometry.camera import intrinsic_matrix, pixel_grid
 from bev.geometry.lenses import make_lens
-from bev.geometry.poses import invert, levelled, make_pose, mounted, quaternion_wxyz, rotation_matrices, transform
+from bev.geometry.poses import (
+    invert,
+    levelled,
+    make_pose,
+    mounted,
+    quaternion_wxyz,
+    rotation_matrices,
+    transform,
+)
 from bev.geometry.views import Resampler, field_of_view, level_views
 
 seeds = st.integers(0, 2**32 - 1)
@@ -23,7 +31,9 @@ LENSES = [
 
 def random_camera(rng, lens):
     pose = make_pose(rotation_matrices(rng.normal(size=4)), rng.normal(size=3))
-    return Camera((640, 480), intrinsic_matrix(*rng.uniform(450, 600, 2), 315, 245), pose, make_lens(*lens))
+    return Camera(
+        (640, 480), intrinsic_matrix(*rng.uniform(450, 600, 2), 315, 245), pose, make_lens(*lens)
+    )
 
 
 @given(seeds, st.sampled_from(LENSES))
@@ -32,16 +42,27 @@ def test_projection_agrees_with_opencv(seed, lens):
     camera, local = random_camera(rng, lens), rng.uniform((-3, -2, 5), (3, 2, 9), (50, 3))
     oracle = cv2.fisheye.projectPoints if lens[0] == "fisheye" else cv2.projectPoints
     expected = oracle(
-        local[:, None], np.zeros(3), np.zeros(3), camera.intrinsics.copy(), np.array(lens[1] or [0.0] * 4)
+        local[:, None],
+        np.zeros(3),
+        np.zeros(3),
+        camera.intrinsics.copy(),
+        np.array(lens[1] or [0.0] * 4),
     )[0]
-    np.testing.assert_allclose(camera.project(transform(camera.ego_from_camera, local))[0], expected[:, 0], atol=1e-6)
+    np.testing.assert_allclose(
+        camera.project(transform(camera.ego_from_camera, local))[0], expected[:, 0], atol=1e-6
+    )
 
 
 @given(seeds, st.sampled_from(LENSES))
 def test_rays_undo_projection_after_any_image_warp(seed, lens):
     rng = np.random.default_rng(seed)
     camera, pixels = random_camera(rng, lens), rng.uniform(0, (639, 479), (50, 2))
-    warp = np.vstack([cv2.getRotationMatrix2D((300, 200), rng.uniform(-180, 180), rng.uniform(0.3, 2)), [0, 0, 1]])
+    warp = np.vstack(
+        [
+            cv2.getRotationMatrix2D((300, 200), rng.uniform(-180, 180), rng.uniform(0.3, 2)),
+            [0, 0, 1],
+        ]
+    )
     warp[0] *= rng.choice([-1, 1])
     rays = camera.rays(pixels)
     np.testing.assert_allclose(np.linalg.norm(rays, axis=1), 1)
@@ -51,15 +72,22 @@ def test_rays_undo_projection_after_any_image_warp(seed, lens):
 
 def test_a_fisheye_sees_behind_itself_and_a_barrel_lens_does_not_fold_back():
     intrinsics = intrinsic_matrix(150, 150, 320, 240)
-    assert Camera((640, 480), intrinsics, lens=make_lens("fisheye", (0, 0, 0, 0))).project(np.array([[1, 0, -0.1]]))[1]
+    assert Camera((640, 480), intrinsics, lens=make_lens("fisheye", (0, 0, 0, 0))).project(
+        np.array([[1, 0, -0.1]])
+    )[1]
     barrel = Camera((640, 480), intrinsics, lens=make_lens("radtan", (-0.3, 0, 0, 0)))
-    assert barrel.project(np.array([[0.5, 0, 1], [1.8, 0, 1], [0, 0, -1]]))[1].tolist() == [True, False, False]
+    assert barrel.project(np.array([[0.5, 0, 1], [1.8, 0, 1], [0, 0, -1]]))[1].tolist() == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_resizing_keeps_the_corner_of_the_image():
     camera = random_camera(np.random.default_rng(0), LENSES[0])
     np.testing.assert_allclose(
-        camera.resized((160, 60)).rays(np.array([159.5, 59.5])), camera.rays(np.array([639.5, 479.5]))
+        camera.resized((160, 60)).rays(np.array([159.5, 59.5])),
+        camera.rays(np.array([639.5, 479.5])),
     )
 
 
@@ -71,7 +99,9 @@ def test_poses(seed):
     np.testing.assert_allclose(pose[:3, :3], Quaternion(quaternion).rotation_matrix, atol=1e-12)
     np.testing.assert_allclose(rotation_matrices(quaternion_wxyz(pose)), pose[:3, :3], atol=1e-9)
     np.testing.assert_allclose(invert(pose) @ pose, np.eye(4), atol=1e-12)
-    np.testing.assert_allclose(levelled(pose)[:2, 0], pose[:2, 0] / np.hypot(*pose[:2, 0]), atol=1e-9)
+    np.testing.assert_allclose(
+        levelled(pose)[:2, 0], pose[:2, 0] / np.hypot(*pose[:2, 0]), atol=1e-9
+    )
 
 
 def test_a_camera_cannot_be_changed_or_hold_nan():
@@ -86,19 +116,27 @@ def test_a_camera_cannot_be_changed_or_hold_nan():
 @pytest.mark.parametrize("roll", [0.1, np.pi])
 def test_a_level_view_shows_each_direction_where_its_camera_says(lens, roll):
     camera = Camera(
-        (640, 480), intrinsic_matrix(420, 420, 320, 240), mounted((1, 0, 1.5), 2.0, 0.2, roll), make_lens(*lens)
+        (640, 480),
+        intrinsic_matrix(420, 420, 320, 240),
+        mounted((1, 0, 1.5), 2.0, 0.2, roll),
+        make_lens(*lens),
     )
     directions = camera.rays(pixel_grid(camera.size)).astype(np.float32)
     (view,) = level_views(camera, (352, 128), (55, 100), 0.3)
     formed = Resampler(camera, view.camera, 2)(
         cv2.resize(directions, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     )
-    np.testing.assert_allclose(formed[:, 60:-60], view.camera.rays(pixel_grid((352, 128)))[:, 60:-60], atol=1e-3)
+    np.testing.assert_allclose(
+        formed[:, 60:-60], view.camera.rays(pixel_grid((352, 128)))[:, 60:-60], atol=1e-3
+    )
 
 
 def test_a_wide_lens_is_split_into_views_of_the_trained_width():
     camera = Camera(
-        (800, 600), intrinsic_matrix(241, 241, 400, 300), mounted((0, 0, 1), 0), make_lens("fisheye", (0,) * 4)
+        (800, 600),
+        intrinsic_matrix(241, 241, 400, 300),
+        mounted((0, 0, 1), 0),
+        make_lens("fisheye", (0,) * 4),
     )
     views = [view.camera for view in level_views(camera, (352, 128), (60, 65), 0.3)]
     assert len(views) == 3 and all(60 <= field_of_view(view) <= 65.01 for view in views)

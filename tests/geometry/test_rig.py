@@ -7,10 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bev import InputError, Rig
-from bev.documents import parse_yaml
-from bev.geometry.faults import find_faults, refuse_faults
-from bev.geometry.poses import BODY_FROM_OPTICAL, invert, make_pose, quaternion_wxyz, rotation_matrices, turn
+from bev.calibration.faults import find_faults, refuse_faults
+from bev.geometry.poses import (
+    BODY_FROM_OPTICAL,
+    invert,
+    make_pose,
+    quaternion_wxyz,
+    rotation_matrices,
+    turn,
+)
 from bev.geometry.stock_rigs import fisheye_rig, nuscenes_rig, random_rig, ring_rig
+from bev.io.documents import parse_yaml
 
 TEXT = """cameras:
   front:
@@ -91,14 +98,19 @@ def with_poses(change, names=None):
     return Rig(
         {
             **rig,
-            **{name: replace(rig[name], ego_from_camera=change(rig[name].ego_from_camera)) for name in names or rig},
+            **{
+                name: replace(rig[name], ego_from_camera=change(rig[name].ego_from_camera))
+                for name in names or rig
+            },
         }
     )
 
 
 SLIPS = {
     "pose is inverted": invert,
-    "xyzw": lambda pose: make_pose(rotation_matrices(np.roll(quaternion_wxyz(pose), -1)), pose[:3, 3]),
+    "xyzw": lambda pose: make_pose(
+        rotation_matrices(np.roll(quaternion_wxyz(pose), -1)), pose[:3, 3]
+    ),
     "millimetres": lambda pose: make_pose(pose[:3, :3], pose[:3, 3] * 1000),
     "x forward, z up": lambda pose: pose @ invert(BODY_FROM_OPTICAL),
     "y up, z back": lambda pose: pose @ turn(0, np.pi),
@@ -118,7 +130,9 @@ def test_the_usual_slips_are_named_and_refused(slip):
 @pytest.mark.parametrize("size", [(800, 450), (3200, 1800)])
 def test_intrinsics_for_another_size_are_refused(size):
     with pytest.raises(InputError, match="image size of about 1600"):
-        refuse_faults(Rig({name: replace(camera, size=size) for name, camera in nuscenes_rig().items()}))
+        refuse_faults(
+            Rig({name: replace(camera, size=size) for name, camera in nuscenes_rig().items()})
+        )
 
 
 def test_mirrored_translations_are_doubted():
@@ -127,9 +141,10 @@ def test_mirrored_translations_are_doubted():
 
 
 def test_one_camera_mounted_upside_down_is_only_doubted():
-    assert [fault.certain for fault in find_faults(with_poses(lambda pose: pose @ turn(2, np.pi), ["CAM_FRONT"]))] == [
-        False
-    ]
+    assert [
+        fault.certain
+        for fault in find_faults(with_poses(lambda pose: pose @ turn(2, np.pi), ["CAM_FRONT"]))
+    ] == [False]
 
 
 @given(st.integers(0, 1000))

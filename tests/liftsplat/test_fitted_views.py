@@ -3,26 +3,30 @@ import pytest
 from msgspec.structs import replace
 
 from bev.geometry.stock_rigs import nuscenes_rig
-from bev.pipelines.train import fitted_views
-from bev.runtime.card import Card
-from bev.runtime.config import load_config
-from bev.runtime.sights import sights_of
+from bev.liftsplat.config import load_config
+from bev.liftsplat.metadata import ModelMetadata
+from bev.liftsplat.train import fitted_views
+from bev.liftsplat.virtual_cameras import virtual_cameras
 
 
 def fitted(recipe):
     preset, *overrides = recipe.split()
     config = load_config(preset, overrides)
-    return replace(config, image=fitted_views(Card(config, nuscenes_rig(), ""), [nuscenes_rig()]))
+    return replace(
+        config, image=fitted_views(ModelMetadata(config, nuscenes_rig(), ""), [nuscenes_rig()])
+    )
 
 
-@pytest.mark.parametrize("recipe", ["fast", "lss", "accurate", "fast image.size=480,224", "lss image.size=800,448"])
+@pytest.mark.parametrize(
+    "recipe", ["fast", "lss", "accurate", "fast image.size=480,224", "lss image.size=800,448"]
+)
 def test_the_views_lie_within_the_images(recipe):
     config = fitted(recipe)
     width, height = config.image.size
-    for sight in sights_of(nuscenes_rig(), Card(config, nuscenes_rig(), "")):
-        rays = sight.view.camera.rays(np.array([[width / 2, 0], [width / 2, height - 1]]))
-        top, bottom = sight.source.project_rays(rays)[0][:, 1]
-        assert top > -30 and bottom < 930, sight.name
+    for virtual in virtual_cameras(nuscenes_rig(), ModelMetadata(config, nuscenes_rig(), "")):
+        rays = virtual.view.camera.rays(np.array([[width / 2, 0], [width / 2, height - 1]]))
+        top, bottom = virtual.source.project_rays(rays)[0][:, 1]
+        assert top > -30 and bottom < 930, virtual.name
 
 
 def test_the_presets_and_a_given_horizon_stay():

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from bev.datasets.simulate import Simulation, simulate
 from bev.geometry.stock_rigs import ring_rig
-from bev.pipelines.simulate import Simulation, simulate
 
 SMALL = "classes=vehicle,drivable grid.x=0,24 grid.y=-12,12 grid.cell=0.75 model.depth=4,24 model.bins=11"
 SMALL += " image.size=96,32 model.pretrained=false train.batch_size=2 train.precision=float32 train.workers=0"
@@ -16,7 +16,12 @@ UNAUGMENTED = "zoom=1,1 shift=0,0 rotate=0 flip=0 colour=0 drop_cameras=0 bev_ro
 def two_frames(tmp_path_factory):
     """Of two towns, so that one map cannot serve for both."""
     root = tmp_path_factory.mktemp("overfitting") / "data"
-    simulate(root, Simulation(scenes=2, frames=1, seed=5, rig=ring_rig((192, 108)).subset(["CAM_FRONT"]), depth=True))
+    simulate(
+        root,
+        Simulation(
+            scenes=2, frames=1, seed=5, rig=ring_rig((192, 108)).subset(["CAM_FRONT"]), depth=True
+        ),
+    )
     return root
 
 
@@ -34,6 +39,8 @@ def test_each_preset_overfits_two_frames(two_frames, cli, tmp_path, recipe):
     preset, *overrides = recipe.split()
     options = [*SMALL.split(), *(f"augment.{each}" for each in UNAUGMENTED.split())]
     options += ["data.train_split=all", "data.val_split=all", "data.protocol=exact"]
-    assert cli("train", preset, *options, *overrides, "--data", two_frames, "--out", tmp_path)[0] == 0
+    assert (
+        cli("train", preset, *options, *overrides, "--data", two_frames, "--out", tmp_path)[0] == 0
+    )
     scores = json.loads((tmp_path / "scores.json").read_text())["iou"]["exact"]
     assert scores["vehicle"] > 0.8 and scores["drivable"] > 0.9

@@ -1,16 +1,17 @@
 import numpy as np
 from msgspec.structs import replace
 
-from bev.classes import class_table
-from bev.datasets.frame import Dataset, Frame, Truth
-from bev.datasets.labels import IGNORED, PROTOCOLS, draw_labels
+from bev.datasets.dataset import Dataset
+from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.geometry.poses import invert
 from bev.geometry.road_map import MapLayer
+from bev.liftsplat.config import AugmentConfig, load_config
+from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.pixel_labels import pixel_labels
 from bev.liftsplat.samples import Samples
-from bev.runtime.card import Card
-from bev.runtime.config import AugmentConfig, load_config
-from bev.runtime.sights import Placement, sights_of
+from bev.liftsplat.virtual_cameras import FrustumGeometry, virtual_cameras
+from bev.structures.classes import class_table
+from bev.structures.frame import IGNORED, Annotations, Frame
 
 CONFIG = load_config("fast", ["classes=vehicle,drivable", "loss.plan=0"])
 NO_AUGMENTATION = AugmentConfig((1, 1), (0, 0), 0, 0, 0, 0, 0, 0, (0, 0))
@@ -18,11 +19,13 @@ NO_AUGMENTATION = AugmentConfig((1, 1), (0, 0), 0, 0, 0, 0, 0, 0, (0, 0))
 
 def test_footprints_teach_nothing_that_boxes_contradict(sighting):
     frame, truth = sighting
-    placement = Placement(sights_of(frame.rig, Card(CONFIG, frame.rig, "")), {})
+    frustums = FrustumGeometry(virtual_cameras(frame.rig, ModelMetadata(CONFIG, frame.rig, "")), {})
     labels = draw_labels(frame, truth, CONFIG.table, CONFIG.grid, PROTOCOLS["exact"])
-    boxes = truth.boxes[CONFIG.table[0].covers(truth.boxes.categories)].moved(invert(frame.world_from_ego))
-    true_depth, true_classes = pixel_labels(placement, boxes, labels, CONFIG.table)
-    depth, classes = pixel_labels(placement, None, labels, CONFIG.table)
+    boxes = truth.boxes[CONFIG.table[0].covers(truth.boxes.categories)].moved(
+        invert(frame.world_from_ego)
+    )
+    true_depth, true_classes = pixel_labels(frustums, boxes, labels, CONFIG.table)
+    depth, classes = pixel_labels(frustums, None, labels, CONFIG.table)
 
     on_vehicle = (true_classes[..., 0] == 1) & (true_depth < 40)
     assert on_vehicle.sum() > 50
@@ -35,9 +38,11 @@ def test_footprints_teach_nothing_that_boxes_contradict(sighting):
 
 
 def test_an_unlabelled_class_teaches_nothing(sighting):
-    placement = Placement(sights_of(sighting[0].rig, Card(CONFIG, sighting[0].rig, "")), {})
+    frustums = FrustumGeometry(
+        virtual_cameras(sighting[0].rig, ModelMetadata(CONFIG, sighting[0].rig, "")), {}
+    )
     labels = np.full((1, *CONFIG.grid.shape), IGNORED, np.uint8)
-    assert (pixel_labels(placement, None, labels, class_table(["vehicle"]))[1] == IGNORED).all()
+    assert (pixel_labels(frustums, None, labels, class_table(["vehicle"]))[1] == IGNORED).all()
 
 
 class Horizon(Dataset):
@@ -55,9 +60,9 @@ class Horizon(Dataset):
     def frame(self, index):
         return self._frame
 
-    def truth(self, index):
+    def annotations(self, index):
         everywhere = np.array([[-99, -99], [99, -99], [99, 99], [-99, 99.0]])
-        return Truth(map={"drivable_area": MapLayer.of_areas([everywhere])})
+        return Annotations(map={"drivable_area": MapLayer.of_areas([everywhere])})
 
     def categories(self, indices):
         return set()
@@ -68,7 +73,9 @@ class Horizon(Dataset):
 
 def test_extrinsic_noise_moves_the_image_against_the_rays_and_keeps_the_targets_true(sighting):
     config = replace(CONFIG, augment=replace(NO_AUGMENTATION, extrinsics=2.0))
-    samples = Samples(Horizon(sighting[0]), np.array([0]), Card(config, sighting[0].rig, ""))
+    samples = Samples(
+        Horizon(sighting[0]), np.array([0]), ModelMetadata(config, sighting[0].rig, "")
+    )
     told_rows, shown_rows = [], []
     for seed in range(6):
         arrays = samples.draw(0, np.random.default_rng(seed)).arrays

@@ -5,19 +5,20 @@ import torch
 
 from bev import InputError
 from bev.geometry.stock_rigs import ring_rig
+from bev.io.weights import read_weights, restore, save_weights
 from bev.liftsplat.checkpoints import open_network
+from bev.liftsplat.config import load_config
+from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.network import LiftSplat
 from bev.nn.backbones import TimmEncoder
 from bev.nn.speed_up import fold_batch_norms, rewrite_wide_layers
-from bev.nn.weights import read_weights, restore, save_weights
-from bev.runtime.card import Card
-from bev.runtime.config import load_config
 from bev.videodepth.networks import DepthNet
 
 
 # Flattened stage names; standardised kernels; padding by the input's size; channels last and one fixed size.
 @pytest.mark.parametrize(
-    "name", ["test_convnext", "test_nfnet", "tf_mobilenetv3_small_075", "swin_tiny_patch4_window7_224"]
+    "name",
+    ["test_convnext", "test_nfnet", "tf_mobilenetv3_small_075", "swin_tiny_patch4_window7_224"],
 )
 def test_a_backbone_trains_past_its_stem_and_survives_the_rewrites(name):
     encoder = TimmEncoder(name, 8, False, (96, 64))
@@ -25,7 +26,8 @@ def test_a_backbone_trains_past_its_stem_and_survives_the_rewrites(name):
     images = torch.randn(1, 3, 64, 96)
     maps = encoder.eval()(images)
     assert [each.shape[1:] for each in maps] == [
-        (channels, 64 // stride, 96 // stride) for channels, stride in zip(encoder.channels, (8, 16, 32), strict=True)
+        (channels, 64 // stride, 96 // stride)
+        for channels, stride in zip(encoder.channels, (8, 16, 32), strict=True)
     ]
     assert maps[0].requires_grad
     assert not encoder.backbone(images)[encoder.first - 1].requires_grad
@@ -56,8 +58,17 @@ def test_video_depth_refuses_a_backbone_of_one_size():
 def test_weights_keep_their_backbones_colours_and_older_ones_keep_imagenets(tmp_path):
     config = load_config("fast", ["model.backbone=test_resnet"])  # trained on -1 to 1
     white = torch.full((1, 1, 1, 3), 255, dtype=torch.uint8)
-    save_weights(path := tmp_path / "new.safetensors", LiftSplat(config), Card(config, ring_rig(), "").metadata())
+    save_weights(
+        path := tmp_path / "new.safetensors",
+        LiftSplat(config),
+        ModelMetadata(config, ring_rig(), "").entries(),
+    )
     network = open_network(path)[0]
     assert network.normalise(white).flatten().tolist() == pytest.approx([1, 1, 1])
-    restore(network, {name: each for name, each in read_weights(path)[0].items() if "normalise" not in name})
-    assert network.normalise(white).flatten().tolist() == pytest.approx([2.2489, 2.4286, 2.64], abs=1e-4)
+    restore(
+        network,
+        {name: each for name, each in read_weights(path)[0].items() if "normalise" not in name},
+    )
+    assert network.normalise(white).flatten().tolist() == pytest.approx(
+        [2.2489, 2.4286, 2.64], abs=1e-4
+    )

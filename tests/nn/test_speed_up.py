@@ -16,7 +16,11 @@ def with_statistics(network):
     torch.manual_seed(0)
     for norm in network.modules():
         if isinstance(norm, nn.BatchNorm2d):
-            norm.running_mean.normal_(0, 0.1), norm.running_var.uniform_(0.5, 2), norm.weight.data.uniform_(0.5, 1.5)
+            (
+                norm.running_mean.normal_(0, 0.1),
+                norm.running_var.uniform_(0.5, 2),
+                norm.weight.data.uniform_(0.5, 1.5),
+            )
     return network.eval()
 
 
@@ -25,7 +29,10 @@ def with_statistics(network):
 )
 @torch.no_grad()
 def test_folding_changes_no_backbones_output(name):
-    plain, x = with_statistics(timm.create_model(name, features_only=True)), torch.randn(1, 3, 64, 64)
+    plain, x = (
+        with_statistics(timm.create_model(name, features_only=True)),
+        torch.randn(1, 3, 64, 64),
+    )
     fold_batch_norms(folded := copy.deepcopy(plain), x)
     for ours, theirs in zip(folded(x), plain(x), strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-4 * float(theirs.abs().max()), rtol=0)
@@ -33,7 +40,8 @@ def test_folding_changes_no_backbones_output(name):
 
 
 @pytest.mark.parametrize(
-    ("coarse", "fine", "skip"), [((25, 25), (100, 100), 3), ((4, 11), (8, 22), 2), ((1, 15), (2, 29), 0)]
+    ("coarse", "fine", "skip"),
+    [((25, 25), (100, 100), 3), ((4, 11), (8, 22), 2), ((1, 15), (2, 29), 0)],
 )
 @torch.no_grad()
 def test_convolving_before_enlarging(coarse, fine, skip):
@@ -47,7 +55,9 @@ def test_convolving_before_enlarging(coarse, fine, skip):
 
 
 @pytest.mark.parametrize(
-    "make", [partial(StdConv2d, bias=True), partial(nn.Conv2d, padding_mode="reflect")], ids=["standardised", "reflect"]
+    "make",
+    [partial(StdConv2d, bias=True), partial(nn.Conv2d, padding_mode="reflect")],
+    ids=["standardised", "reflect"],
 )
 @torch.no_grad()
 def test_rewrites_leave_other_convolutions_as_they_are(make):

@@ -16,5 +16,9 @@ def test_without_a_working_front_camera_no_plan_is_clear(counts, fault):
 
 
 def test_with_one_it_drives_on_and_misses_the_car(counts):
-    assert counts["Free road, healthy"]["on"] == counts["Free road, front camera alone"]["on"] == len(TOWNS)
+    assert (
+        counts["Free road, healthy"]["on"]
+        == counts["Free road, front camera alone"]["on"]
+        == len(TOWNS)
+    )
     assert counts["Car, healthy"]["clear"] == len(TOWNS) and counts["Car, healthy"]["hit"] == 0

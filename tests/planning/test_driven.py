@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 
 from bev import Grid
-from bev.metrics.planning import PlanScores
+from bev.evaluation.plan_scores import PlanScores
 from bev.planning.baselines import extrapolate
 from bev.planning.driven import TIMES, DrivenPaths, known
 from bev.planning.templates import cluster_templates, nearest_templates
 
 SECONDS = np.arange(30) / 2
 YAWS = 3.0 + 0.1 * SECONDS
-CIRCLE = np.column_stack([100 + 60 * np.sin(YAWS), 50 - 60 * np.cos(YAWS), np.angle(np.exp(1j * YAWS))])
+CIRCLE = np.column_stack(
+    [100 + 60 * np.sin(YAWS), 50 - 60 * np.cos(YAWS), np.angle(np.exp(1j * YAWS))]
+)
 ONE_SCENE = np.zeros(30)
 
 
@@ -30,7 +32,9 @@ def test_futures_cross_neither_scenes_nor_gaps():
 
 def test_the_ego_state_knows_nothing_of_the_future():
     swerving = CIRCLE + (np.arange(30) > 9)[:, None]
-    first, second = (DrivenPaths.of(SECONDS, poses, ONE_SCENE).ego_states[:10] for poses in (CIRCLE, swerving))
+    first, second = (
+        DrivenPaths.of(SECONDS, poses, ONE_SCENE).ego_states[:10] for poses in (CIRCLE, swerving)
+    )
     np.testing.assert_array_equal(first, second)
 
 

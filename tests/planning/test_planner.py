@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bev import Grid, InputError, Result
-from bev.classes import ClassDefinition, class_table
 from bev.planning import Clearance, Footprint, Layers, Planner, Vehicle, shoot
+from bev.structures.classes import ClassDefinition, class_table
 
 X, Y = np.moveaxis(Grid().centres(), -1, 0)
 FREE = np.zeros((200, 200), bool)
@@ -16,7 +16,10 @@ FREE = np.zeros((200, 200), bool)
 def densely(poses, times=10):
     poses = np.vstack([(0, 0, 0), poses])
     return np.column_stack(
-        [np.interp(np.arange(0, len(poses) - 1 + 1e-9, 1 / times), np.arange(len(poses)), column) for column in poses.T]
+        [
+            np.interp(np.arange(0, len(poses) - 1 + 1e-9, 1 / times), np.arange(len(poses)), column)
+            for column in poses.T
+        ]
     )
 
 
@@ -41,7 +44,10 @@ def test_whatever_it_offers_is_drivable_and_clear_means_clear(speed, turning, se
     for option in Planner().plan(blocked, speed, yaw_rate, route=route, top=8).best:
         speeds = np.append(speed, option.speeds)
         changes = np.diff(speeds) / 0.25
-        assert -vehicle.braking - 1e-6 <= changes.min() and changes.max() <= vehicle.acceleration + 1e-6
+        assert (
+            -vehicle.braking - 1e-6 <= changes.min()
+            and changes.max() <= vehicle.acceleration + 1e-6
+        )
         steps = np.diff(np.vstack([(0, 0, 0), option.poses]), axis=0)
         lengths = np.hypot(*steps[:, :2].T)
         np.testing.assert_allclose(lengths, (speeds[1:] + speeds[:-1]) / 8, atol=0.06)
@@ -52,7 +58,11 @@ def test_whatever_it_offers_is_drivable_and_clear_means_clear(speed, turning, se
 
 def test_a_thin_wall_between_two_waypoints_is_seen():
     wall = np.abs(X - 40.25) < 0.1
-    best = Planner(Vehicle(cruise_speed=20)).plan({"vehicle": wall, "drivable": np.abs(Y) < 3}, 20).trajectory
+    best = (
+        Planner(Vehicle(cruise_speed=20))
+        .plan({"vehicle": wall, "drivable": np.abs(Y) < 3}, 20)
+        .trajectory
+    )
     assert best.clear and best.poses[-1, 0] + 3.3 < 40
     jumping = np.array([[[30, 0, 0], [48, 0, 0]], [[10, 0, 0], [28, 0, 0]]], float)
     assert (Clearance(wall, Grid()).swept(jumping) < 0).tolist() == [True, False]
@@ -67,14 +77,18 @@ def test_a_post_beside_the_centre_line_is_passed_at_a_distance():
 @pytest.mark.parametrize(("gap", "passes"), [(1.5, False), (3.0, True)])
 def test_a_gate(gap, passes):
     gate = (np.abs(X - 20) < 0.5) & (np.abs(Y) > gap / 2)
-    assert (Planner().plan({"vehicle": gate, "drivable": np.abs(Y) < 4}, 6).trajectory.poses[-1, 0] > 21) == passes
+    assert (
+        Planner().plan({"vehicle": gate, "drivable": np.abs(Y) < 4}, 6).trajectory.poses[-1, 0] > 21
+    ) == passes
 
 
 @pytest.mark.parametrize("scene", [np.abs(X - 9) < 0.5, ~FREE, {"drivable": FREE}])
 def test_it_brakes_as_hard_as_allowed_when_nothing_is_clear(scene):
     plan = Planner().plan(scene, 12)
     assert not plan.clear and plan.trajectory.poses[-1] == pytest.approx([12, 0, 0], abs=0.01)
-    np.testing.assert_allclose(plan.trajectory.speeds, np.maximum(12 - 6 * plan.trajectory.times, 0), atol=1e-9)
+    np.testing.assert_allclose(
+        plan.trajectory.speeds, np.maximum(12 - 6 * plan.trajectory.times, 0), atol=1e-9
+    )
 
 
 def test_it_leaves_a_tight_spot_and_returns_to_the_road():
@@ -105,18 +119,28 @@ def test_a_cost_map_alone_steers_it():
 WALL = np.abs(X - 9.25) < 0.1
 
 
-@pytest.mark.parametrize("name", ["pallet", "cone", "truck", "Vehicle", "obstacles", "walkway", "cost"])
+@pytest.mark.parametrize(
+    "name", ["pallet", "cone", "truck", "Vehicle", "obstacles", "walkway", "cost"]
+)
 @pytest.mark.parametrize("others", [{}, {"drivable": ~FREE, "car": FREE}])
 def test_a_wall_of_any_name_blocks_and_is_named(name, others):
     plan = Planner().plan({**others, name: WALL * 1.0}, 12)
-    assert not plan.clear and (plan.blocked_by.what, plan.blocked_by.x, abs(plan.blocked_by.y)) == (name, 9.25, 0.25)
-    assert not touches(WALL, densely(Planner().plan({**others, name: WALL * 1.0}, 2).trajectory.poses))
+    assert not plan.clear and (plan.blocked_by.what, plan.blocked_by.x, abs(plan.blocked_by.y)) == (
+        name,
+        9.25,
+        0.25,
+    )
+    assert not touches(
+        WALL, densely(Planner().plan({**others, name: WALL * 1.0}, 2).trajectory.poses)
+    )
 
 
 def test_roles_come_from_the_table_and_survive_a_dictionary():
     grid = Grid((-6.4, 6.4), (-6.4, 6.4), cell=0.064)
     x = grid.centres()[..., 0]
-    table = class_table(["floor", "tape"], {"floor": ClassDefinition("surface"), "tape": ClassDefinition("marking")})
+    table = class_table(
+        ["floor", "tape"], {"floor": ClassDefinition("surface"), "tape": ClassDefinition("marking")}
+    )
     result = Result(("floor", "tape"), np.float32([x < 5, x > 0]), grid, table=table)
     for scene in (result, dict(result)):
         blockage = Planner().plan(scene, 6).blocked_by
@@ -126,7 +150,10 @@ def test_roles_come_from_the_table_and_survive_a_dictionary():
 @pytest.mark.parametrize("scale", [1, 254])
 def test_the_dearest_cells_of_a_cost_map_block_at_any_scale(scale):
     background = np.random.default_rng(0).uniform(0, 0.6, X.shape)
-    assert Planner().plan(Layers(cost=scale * np.maximum(background, WALL)), 12).blocked_by.what == "cost"
+    assert (
+        Planner().plan(Layers(cost=scale * np.maximum(background, WALL)), 12).blocked_by.what
+        == "cost"
+    )
     assert Planner().plan(Layers(cost=np.full(X.shape, scale)), 12).clear
 
 
@@ -140,16 +167,29 @@ def test_a_small_robot_on_its_own_grid():
     grid, footprint = Grid((-1, 5), (-3, 3), cell=0.05), Footprint(0.3, 0.1, 0.35)
     box = (np.abs(grid.centres() - (2, 0)) < 0.2).all(axis=-1)
     robot = Vehicle(
-        footprint, margin=0.03, cruise_speed=0.8, acceleration=0.8, braking=1.5, curvature=2.5, curvature_rate=5
+        footprint,
+        margin=0.03,
+        cruise_speed=0.8,
+        acceleration=0.8,
+        braking=1.5,
+        curvature=2.5,
+        curvature_rate=5,
     )
     best = Planner(robot).plan(Layers(box, grid=grid), 0.5).trajectory
-    assert best.clear and best.poses[-1, 0] > 2.5 and not touches(box, densely(best.poses), grid, footprint)
+    assert (
+        best.clear
+        and best.poses[-1, 0] > 2.5
+        and not touches(box, densely(best.poses), grid, footprint)
+    )
 
 
 @given(st.integers(0, 2**32 - 1))
 def test_clearance_never_misses_a_contact_and_overstates_by_little(seed):
     rng = np.random.default_rng(seed)
-    blocked, poses = rng.random((200, 200)) < 0.01, rng.uniform((-51, -51, -4), (51, 51, 4), (60, 3))
+    blocked, poses = (
+        rng.random((200, 200)) < 0.01,
+        rng.uniform((-51, -51, -4), (51, 51, 4), (60, 3)),
+    )
     room = Clearance(blocked, Grid()).at(poses[:, 0] + 1j * poses[:, 1], np.exp(1j * poses[:, 2]))
     for pose, metres in zip(poses, room, strict=True):
         assert metres < 0 or not touches(blocked, pose)
@@ -158,12 +198,21 @@ def test_clearance_never_misses_a_contact_and_overstates_by_little(seed):
 
 def test_shooting_sums_the_map_and_leaving_it_is_never_free():
     paths = np.array([[[0, 0], [1, 0]], [[0, 0], [60, 0]]], float)
-    assert shoot(np.where(X > 0.5, 3, 2), paths).tolist() == [5, 5] and shoot(FREE, paths).tolist() == [0, 1]
+    assert shoot(np.where(X > 0.5, 3, 2), paths).tolist() == [5, 5] and shoot(
+        FREE, paths
+    ).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
     ("scene", "speed"),
-    [(FREE, -1), (FREE, np.nan), (FREE[:9], 1), (FREE * np.nan, 1), (~FREE * 100, 1), ({"lane": FREE}, 1)],
+    [
+        (FREE, -1),
+        (FREE, np.nan),
+        (FREE[:9], 1),
+        (FREE * np.nan, 1),
+        (~FREE * 100, 1),
+        ({"lane": FREE}, 1),
+    ],
 )
 def test_bad_input(scene, speed):
     with pytest.raises(InputError):
@@ -184,35 +233,60 @@ def test_the_command_on_a_bare_file_with_settings(cli, tmp_path):
 def test_the_command_says_what_blocks(cli, tmp_path):
     np.savez(tmp_path / "frame.npz", classes=["pallet"], probs=(WALL & (Y > 0))[None])
     command = "plan", tmp_path / "frame.npz", "--speed", 14, "--picture", tmp_path / "plan.png"
-    assert "NOT CLEAR: braking as hard as allowed. In the way: pallet at x 9.25 m, y 0.25 m" in cli(*command)[1]
-    assert json.loads(cli(*command, "--json")[1])["blocked_by"] == {"what": "pallet", "x": 9.25, "y": 0.25}
+    assert (
+        "NOT CLEAR: braking as hard as allowed. In the way: pallet at x 9.25 m, y 0.25 m"
+        in cli(*command)[1]
+    )
+    assert json.loads(cli(*command, "--json")[1])["blocked_by"] == {
+        "what": "pallet",
+        "x": 9.25,
+        "y": 0.25,
+    }
 
 
 def test_the_command_replaces_only_its_own_files(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("frame.npz", classes=["car"], probs=FREE[None])
-    theirs = {"rig.yaml": "cameras: {}", "slow.yaml": "threshold: 0.4", "site.pgm": "P5", "photo.png": "a photo"}
+    theirs = {
+        "rig.yaml": "cameras: {}",
+        "slow.yaml": "threshold: 0.4",
+        "site.pgm": "P5",
+        "photo.png": "a photo",
+    }
     for name, text in theirs.items():
         (tmp_path / name).write_text(text)
     command = "plan", "frame.npz", "--speed", 2, "--settings", "slow.yaml"
-    for refused in ("--nav2 rig.yaml", "--nav2 site.yaml", "--picture photo.png", "--nav2 slow.yaml --overwrite"):
+    for refused in (
+        "--nav2 rig.yaml",
+        "--nav2 site.yaml",
+        "--picture photo.png",
+        "--nav2 slow.yaml --overwrite",
+    ):
         assert cli(*command, *refused.split())[0] != 0
     assert {name: (tmp_path / name).read_text() for name in theirs} == theirs
     for _ in range(2):
         assert cli(*command, "--nav2", "map.yaml", "--picture", "plan.png")[0] == 0
-    assert "image: map.pgm" in (tmp_path / "map.yaml").read_text() and (tmp_path / "map.pgm").is_file()
+    assert (
+        "image: map.pgm" in (tmp_path / "map.yaml").read_text() and (tmp_path / "map.pgm").is_file()
+    )
 
 
 def test_a_result_keeps_its_grid_and_cost(tmp_path):
     grid = Grid((-2, 8), (-1, 4))
-    Result(("car",), np.ones((1, 20, 10), np.float32), grid, np.zeros((20, 10))).save(tmp_path / "a.npz")
+    Result(("car",), np.ones((1, 20, 10), np.float32), grid, np.zeros((20, 10))).save(
+        tmp_path / "a.npz"
+    )
     layers = Layers.of(Result.load(tmp_path / "a.npz"))
     assert layers.grid == grid and layers.obstacles.all() and not layers.cost.any()
 
 
-@pytest.mark.parametrize("route", [[[-30, 3], [60, 3]], [[12, 3], [13, 3]], [[-9, 3], [-9, 3], [-2, 3]]])
+@pytest.mark.parametrize(
+    "route", [[[-30, 3], [60, 3]], [[12, 3], [13, 3]], [[-9, 3], [-9, 3], [-2, 3]]]
+)
 def test_a_route_may_begin_ahead_or_end_behind(route):
-    assert Planner().plan(FREE, 8, route=route).trajectory.poses[-1, 1:] == pytest.approx([3, 0], abs=0.2)
+    assert Planner().plan(FREE, 8, route=route).trajectory.poses[-1, 1:] == pytest.approx(
+        [3, 0], abs=0.2
+    )
 
 
 def test_noise_in_the_yaw_rate_does_not_steer_a_vehicle_at_rest():

@@ -27,7 +27,12 @@ def layers():
 
 def test_what_blocks_is_lethal_and_what_was_not_seen_is_unknown(layers):
     occupancy = occupancy_grid(layers)
-    assert (occupancy.width, occupancy.height, occupancy.origin, occupancy.data.dtype) == (20, 10, (-2, -1), np.int8)
+    assert (occupancy.width, occupancy.height, occupancy.origin, occupancy.data.dtype) == (
+        20,
+        10,
+        (-2, -1),
+        np.int8,
+    )
     expected = np.zeros((10, 20))
     expected[8, 14:17] = 100, 30, 100
     expected[:, :2] = -1
@@ -39,7 +44,16 @@ def test_what_blocks_is_lethal_and_what_was_not_seen_is_unknown(layers):
 def test_the_map_server_reads_the_same_three_states(layers, tmp_path):
     save_nav2_map(layers, tmp_path / "map.yaml")
     description = yaml.safe_load((tmp_path / "map.yaml").read_text())
-    darkness = 1 - cv2.imread(str(tmp_path / description["image"]), cv2.IMREAD_UNCHANGED)[::-1].ravel() / 255
-    read = np.select([darkness > description["occupied_thresh"], darkness < description["free_thresh"]], [100, 0], -1)
+    darkness = (
+        1
+        - cv2.imread(str(tmp_path / description["image"]), cv2.IMREAD_UNCHANGED)[::-1].ravel() / 255
+    )
+    read = np.select(
+        [darkness > description["occupied_thresh"], darkness < description["free_thresh"]],
+        [100, 0],
+        -1,
+    )
     data = occupancy_grid(layers).data
-    assert description["mode"] == "trinary" and read.tolist() == np.where(data == 30, 0, data).tolist()
+    assert (
+        description["mode"] == "trinary" and read.tolist() == np.where(data == 30, 0, data).tolist()
+    )

@@ -16,7 +16,10 @@ def drive(seconds, speed=0.0, planner=None, **wishes):
     yaw_rate = 0.0
     positions = []
     for _ in range(seconds):
-        local = {name: transform_planar(invert(pose), np.array(each, float)) for name, each in wishes.items()}
+        local = {
+            name: transform_planar(invert(pose), np.array(each, float))
+            for name, each in wishes.items()
+        }
         plan = (planner or Planner()).plan(OPEN, speed, yaw_rate, **local)
         assert plan.clear and plan.goal_blocked_by is None
         pose = pose @ planar_pose(*plan.trajectory.poses[3])
@@ -27,20 +30,30 @@ def drive(seconds, speed=0.0, planner=None, **wishes):
 
 
 def test_a_route_that_crosses_itself_is_followed_along_the_present_leg():
-    assert Planner().plan(OPEN, 8, route=CROSSING).trajectory.poses[-1] == pytest.approx([49, 0.3, 0], abs=0.2)
-    on_the_last_leg = transform_planar(invert(planar_pose(0.4, 0.3, -np.pi / 2)), np.array(CROSSING))
-    assert Planner().plan(OPEN, 8, route=on_the_last_leg).trajectory.poses[-1, :2] == pytest.approx([49, -0.4], abs=0.2)
+    assert Planner().plan(OPEN, 8, route=CROSSING).trajectory.poses[-1] == pytest.approx(
+        [49, 0.3, 0], abs=0.2
+    )
+    on_the_last_leg = transform_planar(
+        invert(planar_pose(0.4, 0.3, -np.pi / 2)), np.array(CROSSING)
+    )
+    assert Planner().plan(OPEN, 8, route=on_the_last_leg).trajectory.poses[-1, :2] == pytest.approx(
+        [49, -0.4], abs=0.2
+    )
 
 
 def test_a_later_leg_that_passes_a_little_nearer_is_not_skipped_to():
     route = [[-20, 0.3], [60, 0.3], [60, 30], [-30, 30], [-30, 0], [10, 0], [30, -30]]
-    assert Planner().plan(OPEN, 8, route=route).trajectory.poses[-1, :2] == pytest.approx([49, 0.3], abs=0.2)
+    assert Planner().plan(OPEN, 8, route=route).trajectory.poses[-1, :2] == pytest.approx(
+        [49, 0.3], abs=0.2
+    )
 
 
 @pytest.mark.parametrize("repeats_the_start", [True, False])
 def test_it_laps_a_closed_circuit(repeats_the_start):
     angles = np.linspace(0, 2 * np.pi, 40, endpoint=repeats_the_start)
-    positions, _ = drive(25, 6, route=np.column_stack([20 * np.sin(angles), 20 - 20 * np.cos(angles)]))
+    positions, _ = drive(
+        25, 6, route=np.column_stack([20 * np.sin(angles), 20 - 20 * np.cos(angles)])
+    )
     assert np.abs(np.abs(positions - 20j) - 20).max() < 1.5
     assert np.ptp(np.unwrap(np.angle(positions - 20j))) > 2.3 * np.pi
 
@@ -49,7 +62,11 @@ def test_it_goes_round_a_hairpin_without_cutting_across():
     bend = np.linspace(0, np.pi, 12)
     route = [(-5, 0), *zip(40 + 7 * np.sin(bend), 7 - 7 * np.cos(bend), strict=True), (-60, 14)]
     positions, _ = drive(17, 5, route=route)
-    assert positions.real.max() > 44.5 and positions[-1].real < 30 and positions[-1].imag == pytest.approx(14, abs=0.7)
+    assert (
+        positions.real.max() > 44.5
+        and positions[-1].real < 30
+        and positions[-1].imag == pytest.approx(14, abs=0.7)
+    )
 
 
 @pytest.mark.parametrize(

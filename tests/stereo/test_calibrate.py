@@ -15,7 +15,16 @@ from bev.stereo.calibrate import calibrate
     [
         ("chessboard_opencv", "chessboard_opencv", "9x6", 0.03, 14, 0.217, 0.126, 0.0999),
         ("chessboard_sourishg", "chessboard_sourishg", "9x6", 0.02423, 29, 0.249, 0.202, 0.09389),
-        ("circles_stereo_yeolip/LEFT", "circles_stereo_yeolip/RIGHT", "10x10", 0.03, 3, 0.073, 0.026, 0.09217),
+        (
+            "circles_stereo_yeolip/LEFT",
+            "circles_stereo_yeolip/RIGHT",
+            "10x10",
+            0.03,
+            3,
+            0.073,
+            0.026,
+            0.09217,
+        ),
     ],
 )
 def test_real_sets_fit_at_least_as_well_as_with_opencv_alone(
@@ -42,14 +51,16 @@ def test_real_sets_fit_at_least_as_well_as_with_opencv_alone(
         and report["reprojection_error"] <= opencv_error
         and report["row_error"] <= opencv_rows
     )
-    assert list(Rig.load(out)) == ["left", "right"] and StereoPair.load(out).baseline == pytest.approx(
-        baseline, rel=0.003
-    )
+    assert list(Rig.load(out)) == ["left", "right"] and StereoPair.load(
+        out
+    ).baseline == pytest.approx(baseline, rel=0.003)
 
 
 def test_bad_views_are_dropped_and_named(shared, tmp_path):
     folder = shutil.copytree(
-        shared / "data/calibration/chessboard_opencv", tmp_path / "views", copy_function=shutil.copyfile
+        shared / "data/calibration/chessboard_opencv",
+        tmp_path / "views",
+        copy_function=shutil.copyfile,
     )
     shutil.copyfile(folder / "right03.jpg", folder / "right05.jpg")
     views = [

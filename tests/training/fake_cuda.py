@@ -21,7 +21,11 @@ class FakeCudaTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, values):
-        layout = {"strides": values.stride(), "storage_offset": values.storage_offset(), "dtype": values.dtype}
+        layout = {
+            "strides": values.stride(),
+            "storage_offset": values.storage_offset(),
+            "dtype": values.dtype,
+        }
         tensor = torch.Tensor._make_wrapper_subclass(cls, values.shape, device=DEVICE, **layout)
         tensor.values_on_cpu = values
         return tensor
@@ -67,7 +71,9 @@ class Dispatch(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         tensors = tensors_in([*args, *kwargs.values()])
-        devices = [each.type for each in (*args, *kwargs.values()) if isinstance(each, torch.device)]
+        devices = [
+            each.type for each in (*args, *kwargs.values()) if isinstance(each, torch.device)
+        ]
         if FakeCudaTensor not in map(type, tensors) and "cuda" not in devices:
             return operator(*args, **kwargs)
         if torch.is_inference_mode_enabled():  # composites such as `to` then arrive whole
@@ -104,7 +110,9 @@ def refuse_mixed_devices(operator, tensors):
     if "_fused_" not in operator.name():  # a fused optimiser reads even its step on the device
         strays = [each for each in strays if each.ndim]
     if strays or "mkldnn" in operator.name():
-        raise RuntimeError(f"Expected all tensors to be on the same device, but {operator} found cuda:0 and cpu")
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but {operator} found cuda:0 and cpu"
+        )
 
 
 def compute(operator, args, kwargs, tensors):
@@ -122,7 +130,9 @@ def compute(operator, args, kwargs, tensors):
         return given[id(values)]  # written in place
 
     # A view is an inference tensor only if its base is.
-    with torch.inference_mode(tensors[0].is_inference() if operator.is_view else torch.is_inference_mode_enabled()):
+    with torch.inference_mode(
+        tensors[0].is_inference() if operator.is_view else torch.is_inference_mode_enabled()
+    ):
         result = mapped(on_device, result)
     if torch.Tag.inplace_view in operator.tags:
         return return_and_correct_aliasing(operator, args, kwargs, result)
@@ -141,17 +151,27 @@ def fake_cuda():
         "get_device_capability": (8, 0),
         "get_device_name": "fake",
         "get_rng_state": torch.zeros(16, dtype=torch.uint8),
-        **dict.fromkeys(["_lazy_init", "set_device", "set_rng_state", "manual_seed", "manual_seed_all"]),
+        **dict.fromkeys(
+            ["_lazy_init", "set_device", "set_rng_state", "manual_seed", "manual_seed_all"]
+        ),
     }
     with ExitStack() as stack:
         for name, answer in answers.items():
-            stack.enter_context(mock.patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))
-        stack.enter_context(mock.patch.object(torch.accelerator, "is_available", lambda: False))  # no pinned memory
+            stack.enter_context(
+                mock.patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+            )
+        stack.enter_context(
+            mock.patch.object(torch.accelerator, "is_available", lambda: False)
+        )  # no pinned memory
         stack.enter_context(torch.backends.cudnn.flags(enabled=False))
         # A module's parameters stay the same objects when it moves, as they do between real devices.
-        stack.enter_context(mock.patch.object(torch.__future__, "_swap_module_params_on_conversion", True))
+        stack.enter_context(
+            mock.patch.object(torch.__future__, "_swap_module_params_on_conversion", True)
+        )
         torch._C._ensureCUDADeviceGuardSet()
         stack.callback(torch._C._set_only_lift_cpu_tensors, torch._C._only_lift_cpu_tensors())
-        torch._C._set_only_lift_cpu_tensors(True)  # or torch.tensor(..., device="cuda") goes round the dispatcher
+        torch._C._set_only_lift_cpu_tensors(
+            True
+        )  # or torch.tensor(..., device="cuda") goes round the dispatcher
         stack.enter_context(Dispatch())
         yield

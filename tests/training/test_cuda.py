@@ -11,28 +11,32 @@ import torch
 
 import bev
 from bev.datasets.opening import open_dataset
+from bev.datasets.simulate import Simulation, simulate
 from bev.flow import FlowModel
+from bev.flow.config import FlowConfig
 from bev.geometry.camera import intrinsic_matrix
+from bev.io.configs import override
+from bev.liftsplat.config import load_config
+from bev.liftsplat.train import train
 from bev.nn.devices import pick_device
-from bev.nn.task import Task
-from bev.pipelines.bench import example_pair
-from bev.pipelines.generate_pairs import generate_pairs
-from bev.pipelines.simulate import Simulation, simulate
-from bev.pipelines.train import train
-from bev.pipelines.train_pairs import train_flow, train_stereo
-from bev.runtime.config import load_config, override
-from bev.runtime.pair_config import FlowConfig, StereoConfig
-from bev.runtime.video_config import video_config
 from bev.stereo import StereoModel
+from bev.stereo.config import StereoConfig
 from bev.training.budget import Budget
 from bev.training.loop import fit
 from bev.training.run import Run
+from bev.training.task import Task
+from bev.twoview.examples import example_pair
+from bev.twoview.generate import generate_pairs
+from bev.twoview.train import train_flow, train_stereo
+from bev.videodepth.config import video_config
 from bev.videodepth.model import DepthModel, Footing
 from bev.videodepth.task import FramePairs, Still, VideoTask
 from tests.training.fake_cuda import fake_cuda
 
 TWO_STEPS = "train.steps=2 train.batch_size=1 train.validate_every=1 train.workers=0 train.device=cuda".split()
-SMALL_MAP = "model.pretrained=false image.size=96,64 grid.x=-8,8 grid.y=-8,8 data.cameras=CAM_FRONT".split()
+SMALL_MAP = (
+    "model.pretrained=false image.size=96,64 grid.x=-8,8 grid.y=-8,8 data.cameras=CAM_FRONT".split()
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.pin_memory. argument")
 
@@ -113,14 +117,18 @@ def test_lift_splat_that_plans(train_with_a_break, simulated, sighting):
     config = load_config("fast", [*TWO_STEPS, *SMALL_MAP, *options.split()])
     run = train_with_a_break(partial(train, config, open_dataset(simulated)))
     frame = sighting[0].seen_by(["CAM_FRONT"])
-    on_gpu, on_cpu = (bev.load(run, device).predict_frame(frame, (5, 0, 0)) for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = (
+        bev.load(run, device).predict_frame(frame, (5, 0, 0)) for device in ("cuda", "cpu")
+    )
     assert_alike(on_gpu.template_scores, on_cpu.template_scores)
 
 
 def test_stereo(train_with_a_break, tmp_path):
     generate_pairs(tmp_path / "pairs", True, 1, (96, 64))
     config = override(StereoConfig(), [*TWO_STEPS, "augment.crop=96,64"])
-    run = train_with_a_break(partial(train_stereo, config, [tmp_path / "pairs"], start_from="stereo"))
+    run = train_with_a_break(
+        partial(train_stereo, config, [tmp_path / "pairs"], start_from="stereo")
+    )
     images = example_pair((96, 64), stereo=True)
     assert_alike(*(StereoModel.load(run, device).engine(*images, 32) for device in ("cuda", "cpu")))
 
@@ -137,7 +145,9 @@ def test_video_depth(train_with_a_break):
     size = (96, 64)
     images = example_pair(size, stereo=False)
     camera = bev.Camera(size, intrinsic_matrix(80, 80, 47.5, 31.5))
-    stills = [Still(image, camera, image[..., 0] > 128, np.array([[0.0, 0.0, 9.0]])) for image in images]
+    stills = [
+        Still(image, camera, image[..., 0] > 128, np.array([[0.0, 0.0, 9.0]])) for image in images
+    ]
     config = video_config([*TWO_STEPS, "pretrained=false", "backbone=test_resnet"])
     footing = Footing(size, False, None)
 
@@ -145,7 +155,9 @@ def test_video_depth(train_with_a_break):
         task = VideoTask(config, 1.0, has_masks=True, learns_optics=True)
 
         def score():
-            return -float(DepthModel(deepcopy(task.networks[0]), footing, "cuda").predict(images[0]).std())
+            return -float(
+                DepthModel(deepcopy(task.networks[0]), footing, "cuda").predict(images[0]).std()
+            )
 
         fit(task, FramePairs(stills, [(0, 1)]), config, run, footing.metadata(config, ""), score)
 

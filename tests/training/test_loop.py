@@ -7,15 +7,16 @@ import pytest
 import torch
 
 import bev
-from bev.nn.task import Task
-from bev.nn.weights import read_weights
-from bev.runtime.config import Config, TrainConfig
+from bev.io.weights import read_weights
+from bev.liftsplat.config import Config
 from bev.training import run as runs
 from bev.training.budget import Budget
+from bev.training.config import TrainConfig
 from bev.training.loop import fit
 from bev.training.optimiser import Optimiser, orthogonalised
 from bev.training.run import Run
 from bev.training.stream import Share, batches
+from bev.training.task import Task
 
 
 class Line(Task):
@@ -32,7 +33,9 @@ class Line(Task):
         if faulty and self.fault is not np.nan:
             raise self.fault
         return {
-            "error": (self.network(x[..., None, None]).mean(dim=(1, 2, 3)) - 3 * x[:, 0]).square().mean()
+            "error": (self.network(x[..., None, None]).mean(dim=(1, 2, 3)) - 3 * x[:, 0])
+            .square()
+            .mean()
             * (np.nan if faulty else 1)
         }
 
@@ -53,7 +56,9 @@ class Killed(BaseException):
 
 
 def trained(folder, task=None, resume=False, score=None, **settings):
-    recipe = Config(train=TrainConfig(**{"steps": 9, "learning_rate": 0.03, "precision": "float32", **settings}))
+    recipe = Config(
+        train=TrainConfig(**{"steps": 9, "learning_rate": 0.03, "precision": "float32", **settings})
+    )
     effort = fit(task or Line(), Numbers(), recipe, Run(folder, resume=resume), {}, score)
     return effort, read_weights(folder / "model.safetensors")[0]["1.weight"]
 
@@ -73,11 +78,15 @@ def test_a_backbone_learns_at_its_own_pace(tmp_path):
     task.network.add_module("backbone", torch.nn.Conv2d(16, 16, 1))
     before = [layer.weight.clone() for layer in task.network]
     trained(tmp_path, task, backbone_pace=0.0)
-    assert [torch.equal(layer.weight, old) for layer, old in zip(task.network, before, strict=True)] == [0, 0, 1]
+    assert [
+        torch.equal(layer.weight, old) for layer, old in zip(task.network, before, strict=True)
+    ] == [0, 0, 1]
 
 
 def test_accumulating_gives_the_step_of_the_whole_batch(tmp_path):
-    (whole, expected), (split, actual) = (trained(tmp_path / str(size), device_batch=size) for size in (4, 1))
+    (whole, expected), (split, actual) = (
+        trained(tmp_path / str(size), device_batch=size) for size in (4, 1)
+    )
     assert whole.steps == split.steps == 9 and torch.allclose(actual, expected, atol=2e-3)
 
 
@@ -87,11 +96,15 @@ def test_a_stopped_run_resumes_to_the_very_same_weights(tmp_path, fault):
     with pytest.raises(fault):
         trained(tmp_path / "stopped", Line(fault, at=5), **settings)
     effort, resumed = trained(tmp_path / "stopped", task := Line(), resume=True, **settings)
-    assert (effort.steps, task.calls) == (9, 5) and torch.equal(resumed, trained(tmp_path / "whole", **settings)[1])
+    assert (effort.steps, task.calls) == (9, 5) and torch.equal(
+        resumed, trained(tmp_path / "whole", **settings)[1]
+    )
 
 
 @pytest.mark.parametrize("victim", ["resume.pt", "config.yaml"])
-def test_a_run_that_is_killed_while_saving_resumes_with_its_best_weights(tmp_path, monkeypatch, victim):
+def test_a_run_that_is_killed_while_saving_resumes_with_its_best_weights(
+    tmp_path, monkeypatch, victim
+):
     scores, write, writes = iter([0.2, 0.9, 0.5, 0.4, 0.3]), runs.write_bytes, []
     settings = {"save_minutes": 0, "validate_every": 2, "score": lambda: next(scores)}
 
@@ -106,9 +119,9 @@ def test_a_run_that_is_killed_while_saving_resumes_with_its_best_weights(tmp_pat
         trained(tmp_path, **settings)
     best = (tmp_path / "best.safetensors").read_bytes()
     assert trained(tmp_path, resume=True, **settings)[0].steps == 9
-    assert (tmp_path / "best.safetensors").read_bytes() == best and read_weights(tmp_path / "best.safetensors")[1][
-        "score"
-    ] == "0.9"
+    assert (tmp_path / "best.safetensors").read_bytes() == best and read_weights(
+        tmp_path / "best.safetensors"
+    )[1]["score"] == "0.9"
     with pytest.raises(bev.InputError, match="another config"):
         trained(tmp_path, resume=True, steps=20)
 
@@ -127,7 +140,9 @@ class Dropping(Line):
         return super().losses(x)
 
 
-@pytest.mark.parametrize(("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+@pytest.mark.parametrize(
+    ("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+)
 def test_a_signal_lets_the_step_end_and_the_resumed_run_is_the_same(tmp_path, number, stop):
     with pytest.raises(stop):
         trained(tmp_path, Dropping(number))
@@ -142,7 +157,10 @@ def test_an_optimiser_state_without_names_goes_to_the_right_parameters():
     config = TrainConfig(optimiser="adamw", backbone_pace=0.5)
     task = Line()
     task.backbones = lambda: [task.network[0]]
-    groups = [{"params": [layer.weight for layer in task.network]}, {"params": [layer.bias for layer in task.network]}]
+    groups = [
+        {"params": [layer.weight for layer in task.network]},
+        {"params": [layer.bias for layer in task.network]},
+    ]
     earlier = torch.optim.AdamW(groups)
     task.losses(torch.ones(1, 1))["error"].backward()
     earlier.step()
@@ -150,11 +168,20 @@ def test_an_optimiser_state_without_names_goes_to_the_right_parameters():
     optimiser.load_state_dict(earlier.state_dict())
     assert [group["pace"] for group in optimiser.param_groups] == [0.5, 0.5, 1, 1]
     for parameter in task.parameters():
-        assert torch.equal(optimiser.state[parameter]["exp_avg"], earlier.state[parameter]["exp_avg"])
+        assert torch.equal(
+            optimiser.state[parameter]["exp_avg"], earlier.state[parameter]["exp_avg"]
+        )
 
 
 def test_one_process_trains_inside_a_slurm_job_of_many_tasks(tmp_path, monkeypatch):
-    job = {"NTASKS": "8", "JOB_NAME": "train", "JOB_ID": "1", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}
+    job = {
+        "NTASKS": "8",
+        "JOB_NAME": "train",
+        "JOB_ID": "1",
+        "PROCID": "0",
+        "LOCALID": "0",
+        "NODEID": "0",
+    }
     for name, value in job.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     assert trained(tmp_path)[0].steps == 9
@@ -163,7 +190,12 @@ def test_one_process_trains_inside_a_slurm_job_of_many_tasks(tmp_path, monkeypat
 def test_training_leaves_the_hosts_generator_loggers_and_signal_handlers(tmp_path):
     def settings():
         levels = [logging.getLogger(name).level for name in ("", "lightning", "lightning.fabric")]
-        return torch.get_rng_state().tolist(), levels, signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+        return (
+            torch.get_rng_state().tolist(),
+            levels,
+            signal.getsignal(signal.SIGINT),
+            signal.getsignal(signal.SIGTERM),
+        )
 
     task = Dropping()
     before = settings()
@@ -185,11 +217,16 @@ def test_a_loss_of_nan_keeps_the_last_good_weights(tmp_path):
 
 def test_the_schedules_fit_the_budget():
     def rates(schedule, steps):
-        return [Budget(TrainConfig(600, learning_rate=1, schedule=schedule), step).learning_rate for step in steps]
+        return [
+            Budget(TrainConfig(600, learning_rate=1, schedule=schedule), step).learning_rate
+            for step in steps
+        ]
 
     cosine = rates("cosine", range(601))
     assert cosine[0] < 0.1 and np.argmax(cosine) < 30 and max(cosine) > 0.98 and cosine[600] == 0
-    assert rates("halving", [0, 10, 299, 301, 401, 599]) == pytest.approx([0.01, 1, 1, 0.5, 0.25, 0.125])
+    assert rates("halving", [0, 10, 299, 301, 401, 599]) == pytest.approx(
+        [0.01, 1, 1, 0.5, 0.25, 0.125]
+    )
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader")
@@ -199,15 +236,17 @@ def test_batches_do_not_depend_on_the_number_of_workers_or_processes(monkeypatch
             [
                 batch
                 for batch, _ in zip(
-                    batches(Numbers(), Share(size, 1), 0, 0, workers, False), range(count), strict=False
+                    batches(Numbers(), Share(size, 1), 0, 0, workers, False),
+                    range(count),
+                    strict=False,
                 )
             ]
         )
 
     alone = first(5, 2, 0)
-    assert torch.equal(alone, first(5, 2, 2)) and sorted(alone.floor().flatten().tolist()) == sorted(
-        [-2, -1, 0, 1, 2] * 2
-    )
+    assert torch.equal(alone, first(5, 2, 2)) and sorted(
+        alone.floor().flatten().tolist()
+    ) == sorted([-2, -1, 0, 1, 2] * 2)
     for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "RANK": "1"}.items():
         monkeypatch.setenv(name, value)
     assert torch.equal(first(5, 1, 0), alone[:, 1:])

@@ -6,10 +6,10 @@ import yaml
 from torch import nn
 
 import bev
-from bev.nn.weights import read_weights, save_weights
-from bev.outputs import Output
-from bev.runtime.card import stamp
-from bev.runtime.config import Config, load_config
+from bev.io.metadata import stamp
+from bev.io.outputs import Output
+from bev.io.weights import read_weights, save_weights
+from bev.liftsplat.config import Config, load_config
 from bev.training.run import Run
 
 METADATA = stamp("liftsplat", "nothing")
@@ -25,7 +25,11 @@ def saved(folder, config=None, **options):
 
 
 def contents(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 def log(folder, name):
@@ -64,7 +68,9 @@ def test_lone_best_weights_are_an_earlier_run(tmp_path, resume):
     assert list(contents(tmp_path)) == ["best.safetensors"]
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "best.safetensors", "config.yaml", "resume.pt", "scores.json"])
+@pytest.mark.parametrize(
+    "name", ["model.safetensors", "best.safetensors", "config.yaml", "resume.pt", "scores.json"]
+)
 def test_a_file_of_another_tool_is_never_replaced(tmp_path, name):
     (tmp_path / name).write_text("seed: 3")
     with pytest.raises(bev.InputError, match=f"{name} is in the way"):
@@ -92,14 +98,20 @@ def test_a_folder_holds_one_run_at_a_time(tmp_path):
         with pytest.raises(bev.InputError, match="another run"):
             Run(tmp_path, overwrite=True)
         first.save(NETWORK, METADATA, Config(), {"step": 1})
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "model.safetensors", "resume.pt"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "config.yaml",
+        "model.safetensors",
+        "resume.pt",
+    ]
 
 
 def test_resuming_names_the_keys_that_would_alter_the_result(tmp_path):
     saved(tmp_path)
     free = ["train.workers=3", "train.device=cpu", "train.save_minutes=1"]
     assert Run(tmp_path, resume=True).begin(load_config("fast", free))["step"] == 1
-    with pytest.raises(bev.InputError, match=r": seed was 0 and is now 2; train\.steps was 20000 and is now 5\. "):
+    with pytest.raises(
+        bev.InputError, match=r": seed was 0 and is now 2; train\.steps was 20000 and is now 5\. "
+    ):
         Run(tmp_path, resume=True).begin(load_config("fast", [*free, "seed=2", "train.steps=5"]))
 
 

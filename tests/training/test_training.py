@@ -9,9 +9,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bev
-from bev.nn.weights import read_weights
-from bev.runtime.config import Config, load_config
-from bev.runtime.model import find_weights
+from bev.io.model_files import find_weights
+from bev.io.weights import read_weights
+from bev.liftsplat.config import Config, load_config
 
 QUICK = "model.pretrained=false train.steps=2 train.batch_size=1 data.val_split=none augment.drop_cameras=4".split()
 
@@ -32,15 +32,20 @@ def test_each_preset_trains_and_its_weights_predict(simulated, sighting, cli, tm
     assert cli("train", preset, "--data", simulated, "--out", tmp_path, *QUICK, *overrides)[0] == 0
     model = bev.load(tmp_path / "model.safetensors")
     probabilities = model.predict_frame(sighting[0]).probs
-    assert probabilities.shape == (5, *load_config(preset, overrides).grid.shape) and np.isfinite(probabilities).all()
-    assert load_config(tmp_path / "config.yaml") == model.card.config
-    assert "sim_train" in model.card.trained_on
+    assert (
+        probabilities.shape == (5, *load_config(preset, overrides).grid.shape)
+        and np.isfinite(probabilities).all()
+    )
+    assert load_config(tmp_path / "config.yaml") == model.metadata.config
+    assert "sim_train" in model.metadata.trained_on
     assert EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["images"] == ["sample"]
 
 
 def test_a_seed_repeats_a_run_and_a_run_is_never_overwritten_unasked(simulated, cli, tmp_path):
     def weights(*options):
-        assert cli("train", "fast", "--data", simulated, "--out", tmp_path, *QUICK, *options)[0] == 0
+        assert (
+            cli("train", "fast", "--data", simulated, "--out", tmp_path, *QUICK, *options)[0] == 0
+        )
         return read_weights(tmp_path / "model.safetensors")[0]["decoder.head.weight"]
 
     first = weights("seed=1")
@@ -52,11 +57,25 @@ def test_a_seed_repeats_a_run_and_a_run_is_never_overwritten_unasked(simulated, 
 
 def test_real_keyframes_from_a_pretrained_backbone(shared, cli, tmp_path):
     options = "train.steps=60 train.batch_size=1 train.learning_rate=5e-3 data.depth=lidar".split()
-    assert cli("train", "fast", "--data", shared / "data/nuscenes", "--out", tmp_path, *options)[0] == 0
+    assert (
+        cli("train", "fast", "--data", shared / "data/nuscenes", "--out", tmp_path, *options)[0]
+        == 0
+    )
     scores = json.loads((tmp_path / "scores.json").read_text())
-    assert (scores["split"], scores["frames"], list(scores["iou"])) == ("subset_val", 52, ["exact", "lss", "visible"])
-    assert "lane" not in bev.load(tmp_path).classes and list(scores["by_condition"]) == ["day", "night", "rain"]
-    curve = [event.value for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss/depth")]
+    assert (scores["split"], scores["frames"], list(scores["iou"])) == (
+        "subset_val",
+        52,
+        ["exact", "lss", "visible"],
+    )
+    assert "lane" not in bev.load(tmp_path).classes and list(scores["by_condition"]) == [
+        "day",
+        "night",
+        "rain",
+    ]
+    curve = [
+        event.value
+        for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss/depth")
+    ]
     assert curve[-1] < 0.9 * 0.3 * np.log(41)  # a tenth below that of an even guess
 
 
@@ -85,25 +104,48 @@ def test_the_fast_preset_is_the_defaults():
 def test_fine_tuning_to_other_classes_keeps_the_rest(simulated, cli, tmp_path):
     options = *QUICK, "train.steps=0", "classes=drivable,pedestrian", "--weights", "sim"
     assert cli("train", "fast", "--data", simulated, "--out", tmp_path, *options)[0] == 0
-    ours, theirs = (read_weights(path)[0] for path in (tmp_path / "model.safetensors", find_weights("sim")))
+    ours, theirs = (
+        read_weights(path)[0] for path in (tmp_path / "model.safetensors", find_weights("sim"))
+    )
     assert bev.load(tmp_path).classes == ("drivable", "pedestrian")
     assert torch.equal(ours["encoder.mix.0.weight"], theirs["encoder.mix.0.weight"].float())
-    assert torch.equal(ours["decoder.head.bias"][:8], theirs["decoder.head.bias"].reshape(-1, 4)[[3, 2]].flatten())
+    assert torch.equal(
+        ours["decoder.head.bias"][:8], theirs["decoder.head.bias"].reshape(-1, 4)[[3, 2]].flatten()
+    )
 
 
 def test_two_processes_train_and_score_as_one_does(simulated, cli, tmp_path):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+    ]
     with socket.create_server(("127.0.0.1", 0)) as free:
         launch += [f"--master-port={free.getsockname()[1]}", "-m", "bev"]
-    recipe = ["train.steps=2", "train.validate_every=1", "train.device_batch=1", "train.learning_rate=1e-5"]
+    recipe = [
+        "train.steps=2",
+        "train.validate_every=1",
+        "train.device_batch=1",
+        "train.learning_rate=1e-5",
+    ]
     recipe += ["model.depth=4,58", "model.bins=55", "train.device=cpu", "--weights", "sim"]
-    subprocess.run([*launch, "train", "fast", "--data", simulated, "--out", tmp_path, *recipe], check=True, timeout=280)
+    subprocess.run(
+        [*launch, "train", "fast", "--data", simulated, "--out", tmp_path, *recipe],
+        check=True,
+        timeout=280,
+    )
     shared, alone = (
         json.loads((tmp_path / "scores.json").read_text()),
         json.loads(cli("eval", tmp_path, "--data", simulated, "--json")[1]),
     )
-    assert shared["frames"] == 15 and shared["planning"]["frames"] == alone["planning"]["frames"] > 0
+    assert (
+        shared["frames"] == 15 and shared["planning"]["frames"] == alone["planning"]["frames"] > 0
+    )
     assert alone["iou"]["exact"]["vehicle"] > 0.1 and (tmp_path / "best.safetensors").exists()
     for protocol, scores in alone["iou"].items():
         assert shared["iou"][protocol] == pytest.approx(scores, abs=1e-3)
-    assert shared["planning"]["scores"]["model"] == pytest.approx(alone["planning"]["scores"]["model"])
+    assert shared["planning"]["scores"]["model"] == pytest.approx(
+        alone["planning"]["scores"]["model"]
+    )

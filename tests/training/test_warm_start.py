@@ -4,14 +4,15 @@ import torch
 
 from bev import InputError
 from bev.geometry.stock_rigs import ring_rig
+from bev.io.model_files import find_weights
+from bev.io.weights import save_weights
 from bev.liftsplat.checkpoints import open_network
+from bev.liftsplat.config import load_config
+from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.network import LiftSplat
 from bev.liftsplat.task import LiftSplatTask
 from bev.liftsplat.warm_start import starting_network, with_padding_of
-from bev.nn.weights import save_weights
-from bev.runtime.card import Card
-from bev.runtime.config import TrainConfig, load_config
-from bev.runtime.model import find_weights
+from bev.training.config import TrainConfig
 from bev.training.optimiser import Optimiser
 
 PRETRAINED = 0.0123
@@ -47,15 +48,21 @@ def test_another_backbone_starts_from_its_own_pretrained_weights(change):
     config = load_config("fast", [change])
     network = starting_network(config, "sim", resumes=False)
     earlier = open_network(find_weights("sim"))[0]
-    assert all((parameter == PRETRAINED).all() for parameter in network.encoder.backbone.parameters())
+    assert all(
+        (parameter == PRETRAINED).all() for parameter in network.encoder.backbone.parameters()
+    )
     assert torch.equal(network.normalise.gain, LiftSplat(config).normalise.gain)
     assert torch.equal(network.decoder.head.weight, earlier.decoder.head.weight)
 
 
 def test_the_same_backbone_comes_from_the_weights_and_nothing_is_downloaded(downloads):
-    network = starting_network(load_config("fast", ["model.backbone=mobilenetv4_conv_small"]), "sim", resumes=False)
+    network = starting_network(
+        load_config("fast", ["model.backbone=mobilenetv4_conv_small"]), "sim", resumes=False
+    )
     earlier = open_network(find_weights("sim"))[0]
-    torch.testing.assert_close(network.encoder.backbone.state_dict(), earlier.encoder.backbone.state_dict())
+    torch.testing.assert_close(
+        network.encoder.backbone.state_dict(), earlier.encoder.backbone.state_dict()
+    )
     assert downloads == []
 
 
@@ -66,14 +73,26 @@ def test_another_network_is_refused():
 
 def test_lss_weights_keep_their_padding(tmp_path):
     earlier = load_config("lss", ["model.padding=same", "image.interpolation=linear"])
-    save_weights(tmp_path / "model.safetensors", torch.nn.Linear(1, 1), Card(earlier, ring_rig(), "").metadata())
+    save_weights(
+        tmp_path / "model.safetensors",
+        torch.nn.Linear(1, 1),
+        ModelMetadata(earlier, ring_rig(), "").entries(),
+    )
     assert with_padding_of(tmp_path, load_config("lss")) == earlier
     assert with_padding_of("", load_config("lss")).model.padding == "symmetric"
 
 
-@pytest.mark.parametrize(("preset", "prefix"), [("fast", "encoder.unet.encoder."), ("lss", "encoder.trunk.")])
+@pytest.mark.parametrize(
+    ("preset", "prefix"), [("fast", "encoder.unet.encoder."), ("lss", "encoder.trunk.")]
+)
 def test_the_pace_applies_to_the_backbone_alone(preset, prefix):
-    optimiser = Optimiser(LiftSplatTask(LiftSplat(load_config(preset))), TrainConfig(backbone_pace=0.1))
-    paces = {name: group["pace"] for group in optimiser.param_groups for name in group["param_names"]}
+    optimiser = Optimiser(
+        LiftSplatTask(LiftSplat(load_config(preset))), TrainConfig(backbone_pace=0.1)
+    )
+    paces = {
+        name: group["pace"] for group in optimiser.param_groups for name in group["param_names"]
+    }
     assert set(paces.values()) == {0.1, 1.0}
-    assert all((pace == 0.1) == name.startswith(f"network.{prefix}") for name, pace in paces.items())
+    assert all(
+        (pace == 0.1) == name.startswith(f"network.{prefix}") for name, pace in paces.items()
+    )

@@ -7,23 +7,25 @@ from scipy.spatial.transform import Rotation
 
 import bev
 from bev.datasets.clips import open_clip
-from bev.datasets.fields import read_scalars
-from bev.datasets.images import read_image
 from bev.datasets.opening import open_dataset
+from bev.evaluation.trajectory import trajectory_error
 from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.lenses import make_lens
 from bev.geometry.poses import mounted
-from bev.metrics.trajectory import trajectory_error
+from bev.io.fields import read_scalars
+from bev.io.images import read_image
+from bev.io.pictures import write_picture
 from bev.sim.render import render
 from bev.sim.world import World
 from bev.videodepth.masks import mask_of_boxes
 from bev.videodepth.model import DepthModel
-from bev.videodepth.reconstruct import reconstruct
-from bev.videodepth.tracks import Tracks, track_corners
-from bev.viz.output import write_picture
+from bev.videodepth.sfm.reconstruct import reconstruct
+from bev.videodepth.sfm.tracks import Tracks, track_corners
 
 QUICK = "pretrained=false pixels=2048 train.steps=2".split()
-TRUE = Camera((320, 200), intrinsic_matrix(200, 200, 150, 108), lens=make_lens("radtan", (-0.12, 0.02, 0, 0)))
+TRUE = Camera(
+    (320, 200), intrinsic_matrix(200, 200, 150, 108), lens=make_lens("radtan", (-0.12, 0.02, 0, 0))
+)
 
 
 def seen_along(poses):
@@ -34,7 +36,11 @@ def seen_along(poses):
         pixels, seen = TRUE.moved(pose).project(points)
         seen &= np.linalg.norm(points - pose[:3, 3], axis=1) > 3
         rows.append(
-            (np.full(seen.sum(), frame), np.flatnonzero(seen), pixels[seen] + rng.normal(0, 0.15, (seen.sum(), 2)))
+            (
+                np.full(seen.sum(), frame),
+                np.flatnonzero(seen),
+                pixels[seen] + rng.normal(0, 0.15, (seen.sum(), 2)),
+            )
         )
     tracks = Tracks(*map(np.concatenate, zip(*rows, strict=True)))
     tracks = tracks.where(np.bincount(tracks.points)[tracks.points] >= 3)
@@ -42,10 +48,17 @@ def seen_along(poses):
     return tracks._replace(points=np.argsort(np.argsort(firsts))[renamed])
 
 
-@pytest.mark.parametrize(("ahead", "aside", "turn"), [(0.4, 0, 0.03), (0, 0.3, -0.02), (0, 0, 0.03)])
+@pytest.mark.parametrize(
+    ("ahead", "aside", "turn"), [(0.4, 0, 0.03), (0, 0.3, -0.02), (0, 0, 0.03)]
+)
 def test_turning_gives_the_intrinsics_and_travelling_the_path(ahead, aside, turn):
     poses = np.stack(
-        [mounted((ahead * i, aside * i + ahead * i * i / 80, 1.5), turn * i, 0.05 * np.sin(i / 3)) for i in range(24)]
+        [
+            mounted(
+                (ahead * i, aside * i + ahead * i * i / 80, 1.5), turn * i, 0.05 * np.sin(i / 3)
+            )
+            for i in range(24)
+        ]
     )
     scene = reconstruct(seen_along(poses), len(poses), TRUE.size)
     assert scene.is_determined and scene.has_parallax == bool(ahead or aside)
@@ -61,11 +74,15 @@ def test_without_a_turn_the_intrinsics_are_undetermined(ahead, roll):
     assert not reconstruct(seen_along(poses), len(poses), TRUE.size).is_determined
 
 
-@pytest.mark.parametrize(("name", "every", "focal"), [("tum_fr1_rpy", 2, 258.5), ("kitti_odometry_00", 1, 359.4)])
+@pytest.mark.parametrize(
+    ("name", "every", "focal"), [("tum_fr1_rpy", 2, 258.5), ("kitti_odometry_00", 1, 359.4)]
+)
 def test_real_clips(shared, name, every, focal):
     clip = open_clip(shared / "data/video" / name).every(every)
     greys = [cv2.cvtColor(read_image(image), cv2.COLOR_RGB2GRAY) for image in clip.images]
-    scene = reconstruct(track_corners((grey, None) for grey in greys), len(greys), greys[0].shape[::-1])
+    scene = reconstruct(
+        track_corners((grey, None) for grey in greys), len(greys), greys[0].shape[::-1]
+    )
     assert scene.is_determined and scene.camera.focal == pytest.approx(focal, rel=0.03)
 
 
@@ -80,23 +97,31 @@ def swerving(tmp_path_factory):
     for number in range(20):
         write_picture(
             folder / f"{number}.png",
-            render(scene, TRUE.moved(mounted((0.25 * number, 0, 1.6), 0.025 * number - 0.2, 0.1))).image,
+            render(
+                scene, TRUE.moved(mounted((0.25 * number, 0, 1.6), 0.025 * number - 0.2, 0.1))
+            ).image,
         )
     return folder
 
 
 def test_fit_writes_everything_in_metres(swerving, cli, tmp_path):
-    code, output = cli("video", "fit", swerving, "--out", tmp_path, "--height", 1.6, "--json", *QUICK)
-    report, camera = json.loads(output), bev.Rig.load(tmp_path / "camera.yaml")["camera"]
-    assert code == 0 and report["fx"] == pytest.approx(200, rel=0.05) and "height" in report["scale"]
-    assert camera.intrinsics[0, 0] == pytest.approx(report["fx"], rel=1e-4) and camera.rotation[2, 2] == pytest.approx(
-        -0.1, abs=0.03
+    code, output = cli(
+        "video", "fit", swerving, "--out", tmp_path, "--height", 1.6, "--json", *QUICK
     )
+    report, camera = json.loads(output), bev.Rig.load(tmp_path / "camera.yaml")["camera"]
+    assert (
+        code == 0 and report["fx"] == pytest.approx(200, rel=0.05) and "height" in report["scale"]
+    )
+    assert camera.intrinsics[0, 0] == pytest.approx(report["fx"], rel=1e-4) and camera.rotation[
+        2, 2
+    ] == pytest.approx(-0.1, abs=0.03)
     path = np.loadtxt(tmp_path / "trajectory.txt")
     assert path.shape == (20, 8) and np.linalg.norm(path[-1, 1:4]) == pytest.approx(4.75, rel=0.12)
     assert Rotation.from_quat(path[-1, 4:]).magnitude() == pytest.approx(0.475, abs=0.03)
     expected = read_scalars(tmp_path / "depth/7.png")
-    np.testing.assert_allclose(DepthModel.load(tmp_path).predict(swerving / "7.png"), expected, atol=0.01)
+    np.testing.assert_allclose(
+        DepthModel.load(tmp_path).predict(swerving / "7.png"), expected, atol=0.01
+    )
     assert cli("video", "depth", tmp_path, swerving / "7.png", "--out", tmp_path / "again")[0] == 0
     assert (tmp_path / "preview.mp4").exists() and "--overwrite" in cli(
         "video", "fit", swerving, "--out", tmp_path, *QUICK
@@ -123,7 +148,12 @@ def test_the_networks_alone_and_masks(swerving, cli, tmp_path):
         *QUICK,
     )
     report = json.loads(cli(*arguments, "geometry=false", "--json")[1])
-    assert (report["fx"], report["intrinsics"], report["scale"], report["frames"]) == (None, "undetermined", "none", 10)
+    assert (report["fx"], report["intrinsics"], report["scale"], report["frames"]) == (
+        None,
+        "undetermined",
+        "none",
+        10,
+    )
     assert not (tmp_path / "run/camera.yaml").exists()
     assert "--fps" in cli(*arguments, "--speed", 3)[1]
     (tmp_path / "masks/4.png").unlink()
@@ -132,7 +162,7 @@ def test_the_networks_alone_and_masks(swerving, cli, tmp_path):
 
 def test_box_masks_cover_the_vehicles(simulated):
     dataset, name = open_dataset(simulated), "CAM_FRONT"
-    mask = mask_of_boxes(dataset.frame(0), dataset.truth(0), name)
+    mask = mask_of_boxes(dataset.frame(0), dataset.annotations(0), name)
     seen = render(World((77, 0), 7.5).scene(), dataset.frame(0).rig[name])
     mobile = np.isin(seen.things, seen.scene.labelled) & (seen.distance < 60)
     assert mobile.sum() > 100 and mask[mobile].mean() > 0.95 and mask.sum() < 3 * mobile.sum()

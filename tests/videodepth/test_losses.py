@@ -26,9 +26,15 @@ CAMERA = Camera(
 
 @given(st.floats(-0.2, 0.15), st.floats(0, 0.03), st.floats(45, 90))
 def test_the_differentiable_lens_is_the_cameras(k1, k2, focal):
-    camera = Camera((48, 30), intrinsic_matrix(focal, focal * 1.1, 22, 16), lens=make_lens("radtan", (k1, k2, 0, 0)))
+    camera = Camera(
+        (48, 30),
+        intrinsic_matrix(focal, focal * 1.1, 22, 16),
+        lens=make_lens("radtan", (k1, k2, 0, 0)),
+    )
     optics, rays = torch.from_numpy(optics_of(camera))[None], camera.rays(pixel_grid(camera.size))
-    np.testing.assert_allclose(lens_rays(optics, 30, 48)[0].permute(1, 2, 0), rays / rays[..., 2:], atol=1e-4)
+    np.testing.assert_allclose(
+        lens_rays(optics, 30, 48)[0].permute(1, 2, 0), rays / rays[..., 2:], atol=1e-4
+    )
     pixels = project(torch.from_numpy(rays).permute(2, 0, 1)[None].float(), optics)
     np.testing.assert_allclose(pixels[0].permute(1, 2, 0), pixel_grid(camera.size), atol=1e-2)
 
@@ -41,7 +47,7 @@ def test_rotation_vectors():
 
 
 @pytest.fixture(scope="module")
-def truth():
+def annotations():
     """Two frames with a bus that moves beside the camera: the arguments of the losses, and the renderings."""
     world = World(1, 10)
     views = [render(world.scene(), CAMERA)]
@@ -51,9 +57,12 @@ def truth():
     for ours, theirs in (views, views[::-1]):
         move = invert(theirs.camera.ego_from_camera) @ ours.camera.ego_from_camera
         points = (
-            ours.camera.position + ours.camera.rays(pixel_grid(CAMERA.size)) * np.minimum(ours.distance, 1e3)[..., None]
+            ours.camera.position
+            + ours.camera.rays(pixel_grid(CAMERA.size)) * np.minimum(ours.distance, 1e3)[..., None]
         )
-        own = np.concatenate([theirs.scene.poses @ invert(ours.scene.poses), np.eye(4)[None]])[ours.things]
+        own = np.concatenate([theirs.scene.poses @ invert(ours.scene.poses), np.eye(4)[None]])[
+            ours.things
+        ]
         travelled = (own[..., :3, :3] @ points[..., None])[..., 0] + own[..., :3, 3] - points
         rotations.append(move[:3, :3])
         shifts.append(move[:3, 3, None, None])
@@ -78,13 +87,23 @@ def test_true_depth_motion_and_intrinsics_minimise_the_loss(truth):
     best, nudge = photometric(*truth[0]), rotation_of(torch.tensor([[0, 0.004, 0], [0, -0.004, 0]]))
     for factor in (0.85, 1.15):
         assert photometric(images, depth * factor, motion, optics) > best
-        assert photometric(images, depth, motion._replace(translation=motion.translation * factor), optics) > best
-        assert photometric(images, depth, motion, optics * torch.tensor([1, 1, factor, 1, 1, 1])) > best
+        assert (
+            photometric(
+                images, depth, motion._replace(translation=motion.translation * factor), optics
+            )
+            > best
+        )
+        assert (
+            photometric(images, depth, motion, optics * torch.tensor([1, 1, factor, 1, 1, 1]))
+            > best
+        )
     turned = motion._replace(rotation=nudge @ motion.rotation)
     assert photometric(images, depth, turned, optics) > best
     losses = consistency_losses(*truth[0])
     assert losses["rotation"] < 1e-3 and losses["translation"] < 0.02 and losses["depth"] < 0.01
-    one_way = motion._replace(rotation=nudge[:1] @ motion.rotation, translation=motion.translation.abs())
+    one_way = motion._replace(
+        rotation=nudge[:1] @ motion.rotation, translation=motion.translation.abs()
+    )
     assert consistency_losses(images, depth, one_way, optics)["rotation"] > 0.01
     assert consistency_losses(images, depth, one_way, optics)["translation"] > 0.5
 
@@ -97,7 +116,11 @@ def test_occluded_pixels_drop_out(truth):
     )
     inside, visible = warped.inside[0, 0].numpy(), warped.visible[0, 0].numpy()
     covered = inside & (seen_there < 0.6 * first.depth().clip(0, 1e3))
-    assert covered.sum() > 50 and visible[covered].mean() < 0.1 and visible[inside & ~covered].mean() > 0.9
+    assert (
+        covered.sum() > 50
+        and visible[covered].mean() < 0.1
+        and visible[inside & ~covered].mean() > 0.9
+    )
 
 
 def test_the_residual_field_explains_a_moving_vehicle(truth):
@@ -106,9 +129,12 @@ def test_the_residual_field_explains_a_moving_vehicle(truth):
 
     def error(candidate):
         warped = warp(images, depth, candidate, optics)
-        return (warped.image - images).abs().mean(dim=1, keepdim=True)[moving & warped.inside].mean()
+        return (
+            (warped.image - images).abs().mean(dim=1, keepdim=True)[moving & warped.inside].mean()
+        )
 
     assert (
         moving.sum() > 1000
-        and error(motion) < error(motion._replace(translation=motion.translation - motion.residual)) / 3
+        and error(motion)
+        < error(motion._replace(translation=motion.translation - motion.residual)) / 3
     )

@@ -1,0 +1,1 @@
+"""Reading calibration files, and checking rigs and cameras."""

@@ -1,0 +1,39 @@
+"""A dataset's labels as one file."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from bev.datasets.dataset import EVERYTHING, Dataset
+from bev.datasets.labels import draw_labels, find_protocol, labelled_classes
+from bev.geometry.grid import Grid
+from bev.io.files import write_arrays
+from bev.progress import progress
+from bev.structures.classes import class_table, names_of
+from bev.structures.frame import IGNORED
+
+
+def write_labels(dataset: Dataset, protocol: str, out: Path, split: str = EVERYTHING) -> int:
+    """`token`, a 0 or 1 array for each class, and CLASS_ignored where the protocol skips cells."""
+    rule = find_protocol(protocol)
+    grid = Grid()
+    indices = dataset.select(split, images=False)
+    table = labelled_classes(dataset, indices, class_table())
+    classes = names_of(table)
+    # On disk, because all of nuScenes is 1.4 GB a class.
+    with tempfile.TemporaryFile() as scratch:
+        present, ignored = np.memmap(
+            scratch, np.uint8, "w+", shape=(2, len(classes), len(indices), *grid.shape)
+        )
+        tokens, skips = [], np.zeros(len(classes), bool)
+        for row, index in enumerate(progress(indices, "Drawing labels")):
+            frame = dataset.frame(index)
+            labels = draw_labels(frame, dataset.annotations(index), table, grid, rule)
+            present[:, row], ignored[:, row] = labels == 1, labels == IGNORED
+            skips |= ignored[:, row].any(axis=(1, 2))
+            tokens.append(frame.name)
+        arrays = {"token": np.array(tokens), **dict(zip(classes, present, strict=True))}
+        arrays |= {f"{classes[index]}_ignored": ignored[index] for index in np.flatnonzero(skips)}
+        write_arrays(out, arrays, compress=True)
+    return len(indices)

@@ -1,0 +1,1 @@
+"""Scores, experiments, reports and the closed loop."""

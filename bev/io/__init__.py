@@ -1,0 +1,1 @@
+"""Files: output folders, documents, images, video and weights."""

@@ -1,0 +1,97 @@
+"""The ground that cameras look at, and the ground that is too near for them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bev.arrays import Array
+from bev.geometry.grid import Grid
+
+# A view looks at a place once its lowest ray has come down to this share of the camera's height.
+_LOWEST_RAY_HEIGHT = 0.5
+# Planners cross blind ground, so a camera that points too high must not make much of it.
+_WIDEST_BLIND_RING = 2.0  # times the nearest depth
+_OUTLINE_TOLERANCE = 0.002  # of the nearest depth
+_DISC_CORNERS = 32
+_FRACTION_BITS = 6  # of OpenCV's fixed-point corners
+
+
+class Coverage(NamedTuple):
+    """Two (rows, columns) masks that share no cell."""
+
+    seen: Array
+    blind: Array
+
+
+@dataclass(frozen=True)
+class GroundOutlines:
+    """What one view covers, as (corners, 2) polygons in metres in the ego frame."""
+
+    seen: list[Array]
+    too_near: list[Array]
+
+    @classmethod
+    def of(cls, origin: Array, rays: Array, depth: tuple[float, float]) -> "GroundOutlines":
+        """From the (rows, columns, 3) rays of an upright view, from edge to edge.
+
+        Each ray reaches one metre of depth, or is NaN where the camera saw nothing.
+        `depth` is the nearest and the farthest that can be measured.
+        """
+        height = max(origin[2], 0.0)
+        slopes = rays[..., 2]
+        imaged = np.isfinite(slopes)
+        lowest = np.where(imaged, slopes, np.inf).min(axis=0)
+        highest = np.where(imaged, slopes, -np.inf).max(axis=0)
+        near = np.maximum(_depth_of_fall(lowest, (1 - _LOWEST_RAY_HEIGHT) * height), depth[0])
+        far = np.minimum(_depth_of_fall(highest, height), depth[1])
+        measured = np.flatnonzero(near < far)
+        if not len(measured):
+            return cls([], [])
+
+        most_level = np.where(imaged, np.abs(slopes), np.inf).argmin(axis=0)
+        headings = rays[most_level, np.arange(len(near)), :2]
+        blind_depth = np.minimum(near, _WIDEST_BLIND_RING * depth[0])
+        starts = headings * near[:, None]
+        ends = headings * far[:, None]
+        blind_ends = headings * blind_depth[:, None]
+
+        angles = np.linspace(0, 2 * np.pi, _DISC_CORNERS, endpoint=False)
+        radius = np.linalg.norm(blind_ends[measured], axis=1).min()
+        too_near = [radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)]
+        seen = []
+        for run in np.split(measured, np.flatnonzero(np.diff(measured) > 1) + 1):
+            seen.append(np.vstack([starts[run], ends[run][::-1]]))
+            too_near.append(np.vstack([(0, 0), blind_ends[run]]))
+
+        def placed(polygon: Array) -> Array:
+            corners = cv2.approxPolyDP(
+                polygon.astype(np.float32), _OUTLINE_TOLERANCE * depth[0], True
+            )
+            return corners[:, 0] + origin[:2]
+
+        return cls(list(map(placed, seen)), list(map(placed, too_near)))
+
+
+def _depth_of_fall(slopes: Array, metres: float) -> Array:
+    """The depth at which each ray has fallen so far; infinite for one that does not fall."""
+    return np.divide(-metres, slopes, out=np.full(slopes.shape, np.inf), where=slopes < 0)
+
+
+def draw_coverage(views: Iterable[tuple[GroundOutlines, Array]], grid: Grid) -> Coverage:
+    """The cells of these outlines, each given with its 4 x 4 `grid_from_ego`. Edges are good to half a cell."""
+    seen = np.zeros(grid.shape, np.uint8)
+    too_near = np.zeros(grid.shape, np.uint8)
+    scale = (1 << _FRACTION_BITS) / grid.cell
+    first_centre = np.array([grid.x[0], grid.y[0]]) + grid.cell / 2
+    for outlines, grid_from_ego in views:
+        # OpenCV takes the column first, which is y.
+        rotation = scale * grid_from_ego[1::-1, :2].T
+        shift = scale * (grid_from_ego[:2, 3] - first_centre)[::-1]
+        for mask, polygons in ((seen, outlines.seen), (too_near, outlines.too_near)):
+            for polygon in polygons:
+                corners = (polygon @ rotation + shift).astype(np.int32)
+                cv2.fillPoly(mask, [corners], 1, shift=_FRACTION_BITS)
+    return Coverage(seen.view(bool), too_near > seen)

@@ -1,1 +1,0 @@
-"""Configs, weights files, and running a model on images."""

@@ -1,0 +1,1 @@
+"""Ranging printed circle targets with a stereo pair."""

@@ -1,0 +1,1 @@
+"""What passes between the parts: frames, boxes, results and the class table."""

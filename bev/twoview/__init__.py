@@ -1,0 +1,1 @@
+"""What stereo and flow share. Disparity is flow to the left."""

@@ -1,0 +1,1 @@
+"""Structure from motion: tracks, bundle adjustment and the ground."""

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+
+from bev.liftsplat.column_splat import column_splat
+from bev.liftsplat.columns import ColumnTables
+from bev.liftsplat.frustum import SplatTable
+from bev.liftsplat.splat import Table, splat
+
+CELLS = 50
+
+
+def twin(depth, features, cells, count):
+    """The definition: build every point's features, and add each to its cell."""
+    points = (depth[:, :, None] * features[:, None]).flatten(0, 1)
+    return points.new_zeros(count + 1, points.shape[1]).index_add(
+        0, torch.from_numpy(cells).long().flatten(), points
+    )[:count]
+
+
+def random_cells(case, rng):
+    cells = rng.integers(0, CELLS + 15, (3, 4, 5, 6)).clip(max=CELLS).astype(np.int32)
+    if case != "many":
+        cells[:] = CELLS
+    if case == "one":
+        cells[1, 2, 3, 4] = 7
+    return np.full((1, 1, 1, 1), 7, np.int32) if case == "only one" else cells
+
+
+def value_and_gradients(function, depth, features, upstream):
+    leaves = depth.clone().requires_grad_(), features.clone().requires_grad_()
+    value = function(*leaves)
+    return value, *torch.autograd.grad(value, leaves, upstream.to(value.dtype))
+
+
+@pytest.mark.parametrize("pooling", ["sparse", "cumsum"])
+@pytest.mark.parametrize("case", ["many", "one", "only one", "none"])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_value_and_gradient_match_the_float64_twin(pooling, case, dtype):
+    torch.manual_seed(0)
+    cells = random_cells(case, np.random.default_rng(0))
+    pixels, table = cells[..., 0].size, Table.of(SplatTable.of(cells, CELLS))
+    depth, features, upstream = (
+        torch.rand(pixels, cells.shape[3]).to(dtype),
+        torch.randn(pixels, 8).to(dtype),
+        torch.randn(CELLS, 8),
+    )
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        actual = value_and_gradients(
+            lambda *inputs: splat(*inputs, table, pooling), depth, features, upstream
+        )
+    expected = value_and_gradients(
+        lambda *inputs: twin(*inputs, cells, CELLS), depth.double(), features.double(), upstream
+    )
+    # The sum is never taken in half precision; only gradients are rounded to their inputs' type.
+    torch.testing.assert_close(actual[0].double(), expected[0], atol=1e-5, rtol=1e-5)
+    for ours, theirs in zip(actual[1:], expected[1:], strict=True):
+        torch.testing.assert_close(
+            ours.double(), theirs, atol=1e-5, rtol=1e-2 if dtype == torch.bfloat16 else 1e-5
+        )
+
+
+@pytest.mark.parametrize("pooling", ["sparse", "cumsum"])
+@pytest.mark.parametrize("count", [40_000, 160_000])
+def test_a_batch_of_full_size_frames_with_different_numbers_of_views(pooling, count):
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    frames = [
+        rng.integers(0, count * 1.1, (views, 8, 22, 41)).clip(max=count).astype(np.int32)
+        for views in (6, 2)
+    ]
+    table = Table.of(SplatTable.join([SplatTable.of(cells, count) for cells in frames]))
+    depth, features, upstream = (
+        torch.randn(8 * 176, 41).softmax(1),
+        torch.randn(8 * 176, 16) + 1,
+        torch.randn(2 * count, 16),
+    )
+
+    def separately(depth, features):
+        parts = zip(depth.split(6 * 176), features.split(6 * 176), frames, strict=True)
+        return torch.cat([twin(*part, count) for part in parts])
+
+    actual = value_and_gradients(
+        lambda *inputs: splat(*inputs, table, pooling), depth, features, upstream
+    )
+    for ours, theirs in zip(
+        actual,
+        value_and_gradients(separately, depth.double(), features.double(), upstream),
+        strict=True,
+    ):
+        torch.testing.assert_close(ours.double(), theirs, atol=3e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("case", ["many", "one", "only one", "none"])
+@pytest.mark.parametrize("coherent", [False, True])
+def test_the_exported_form_matches_the_twin(case, coherent):
+    torch.manual_seed(0)
+    cells = random_cells(case, np.random.default_rng(1))
+    if coherent:
+        cells[:, 1:3] = cells[:, :1]
+    depth, features = torch.rand(cells.shape), torch.randn(*cells.shape[:3], 8)
+    actual = column_splat(depth, features, *map(torch.from_numpy, ColumnTables.of(cells, CELLS)))
+    torch.testing.assert_close(
+        actual, twin(depth.flatten(0, 2), features.flatten(0, 2), cells, CELLS)
+    )
