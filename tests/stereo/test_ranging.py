@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bev import InputError, Rig
 from bev.geometry.poses import invert, mounted, transform
 from bev.io.pictures import video_writer
-from bev.sim.cards import ModelMetadata, draw_cards, photograph
+from bev.sim.cards import Card, draw_cards, photograph
 from bev.stereo import StereoPair, find_targets
 from bev.stereo.ranging.circles import find_circles
 from tools.stereo_ranging import HEIGHT, PAIR, trials
@@ -45,7 +45,7 @@ def test_rectified_images_show_a_target_in_one_row():
     left, right = (
         find_circles(image)[0].centre
         for image in PAIR.align(
-            *photographs([ModelMetadata.target(mounted((1, 0.3, 1.4), 0), 0.1)])
+            *photographs([Card.target(mounted((1, 0.3, 1.4), 0), 0.1)])
         )
     )
     assert abs(left.imag - right.imag) < 0.1 and (left - right).real == pytest.approx(
@@ -66,9 +66,9 @@ def test_a_tilted_target_among_round_clutter():
 
 
 def test_equal_targets_in_one_row_are_not_crossed_and_discs_need_plain():
-    cards = [ModelMetadata.target(mounted((0.9, y, HEIGHT), 0), 0.1) for y in (-0.2, 0, 0.2)]
+    cards = [Card.target(mounted((0.9, y, HEIGHT), 0), 0.1) for y in (-0.2, 0, 0.2)]
     images = photographs(
-        [*cards, ModelMetadata(mounted((0.6, 0, HEIGHT + 0.13), 0), 0.05, [(0, 0, 0.03, 20)])]
+        [*cards, Card(mounted((0.6, 0, HEIGHT + 0.13), 0), 0.05, [(0, 0, 0.03, 20)])]
     )
     assert [target.distance for target in find_targets(*images, PAIR)] == pytest.approx(
         [0.9] * 3, rel=0.003
@@ -79,7 +79,7 @@ def test_equal_targets_in_one_row_are_not_crossed_and_discs_need_plain():
 
 def test_pairs_side_by_side_frames_folders_and_videos(cli, tmp_path):
     Rig(dict(zip(("left", "right"), PAIR.cameras, strict=True))).save(tmp_path / "rig.yaml")
-    images = photographs([ModelMetadata.target(mounted((0.5, 0, HEIGHT), 0), 0.1)])
+    images = photographs([Card.target(mounted((0.5, 0, HEIGHT), 0), 0.1)])
     for name, image in zip(("left", "right", "both"), (*images, np.hstack(images)), strict=True):
         (tmp_path / name).mkdir()
         cv2.imwrite(str(tmp_path / name / "1.png"), image)
