@@ -11,7 +11,8 @@ from bev.flow.config import FlowConfig, FlowNetConfig
 from bev.flow.network import FlowNet
 from bev.io.documents import convert
 from bev.io.metadata import stamp, unstamp
-from bev.io.weights import read_foreign, read_weights, restore
+from bev.io.weights import read_foreign, read_weights
+from bev.nn.weights import restore
 
 _OUR_NAMES = {
     "conv1": "quarter.0",

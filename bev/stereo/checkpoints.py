@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 
 from bev.io.metadata import unstamp
-from bev.io.weights import read_weights, restore
+from bev.io.weights import read_weights
+from bev.nn.weights import restore
 from bev.stereo.network import DisparityNet
 
 

@@ -14,8 +14,9 @@ from bev.io.documents import convert
 from bev.io.images import ImageSource, read_image
 from bev.io.metadata import stamp, unstamp
 from bev.io.model_files import find_weights
-from bev.io.weights import read_weights, restore
+from bev.io.weights import read_weights
 from bev.nn.devices import pick_device
+from bev.nn.weights import restore
 from bev.videodepth.config import VideoConfig
 from bev.videodepth.networks import DepthNet
 
