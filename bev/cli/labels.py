@@ -3,13 +3,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bev.cli.shared import Overwrite, Split, open_input
+from bev.cli.shared import DATA_HELP, Overwrite, Split, open_input
 
 
 def command(
-    root: Annotated[
-        Path, Argument(help="A nuScenes-layout root, or your own labelled recordings.")
-    ],
+    root: Annotated[Path, Argument(help=DATA_HELP)],
     out: Annotated[Path, Option(help="The .npz to write.")],
     protocol: Annotated[str, Option(help="exact, lss or visible.")] = "exact",
     split: Split = "all",

@@ -19,19 +19,15 @@ if TYPE_CHECKING:
     from bev.io.outputs import Output
     from bev.training.loop import Effort
 
-Weights = Annotated[
-    str,
-    Argument(
-        help="A .safetensors, an exported .onnx, a checkpoint of the original code, or `sim`."
-    ),
-]
-Input = Annotated[
-    Path,
-    Argument(
-        help="A nuScenes-layout root, or a folder with a subfolder or a video for each camera."
-    ),
-]
-Data = Annotated[Path, Option(help="A nuScenes-layout root, or your own labelled recordings.")]
+_WEIGHTS = "A .safetensors, an exported .onnx, a checkpoint of the original code, or `sim`."
+_OWN_DATASET = "or FILE.py:NAME, a bev.Dataset of your own"
+_INPUT = f"A nuScenes-layout root; a folder of each camera's images or video; {_OWN_DATASET}."
+DATA_HELP = f"A nuScenes-layout root; your own labelled recordings; {_OWN_DATASET}."
+_PAIR_NAME_WIDTH = 40
+
+Weights = Annotated[str, Argument(help=_WEIGHTS)]
+Input = Annotated[Path, Argument(help=_INPUT)]
+Data = Annotated[Path, Option(help=DATA_HELP)]
 RigFile = Annotated[Path | None, Option("--rig", help="A rig file.")]
 Split = Annotated[str, Option(help="A split's name, or `all`.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -70,12 +66,30 @@ def weights_file(weights: str | None) -> Path | None:
     return None
 
 
-def open_input(output: "Output", path: Path, rig: "Rig | None" = None) -> "Dataset":
-    """Open a dataset, and keep the command's output out of it."""
+def open_input(output: "Output", argument: Path, rig: "Rig | None" = None) -> "Dataset":
+    """Open the data that the user typed, and keep the command's output out of it.
+
+    `FILE.py:NAME` is run. So a path that comes out of any file goes to `open_folder`.
+    """
+    from bev.datasets.opening import import_dataset
+    from bev.io.user_code import code_file, names_code
+
+    if not names_code(argument):
+        return open_folder(output, argument, rig)
+    output.inputs.add(code_file(argument))
+    return _guarded(output, import_dataset(argument), rig)
+
+
+def open_folder(output: "Output", path: Path, rig: "Rig | None" = None) -> "Dataset":
+    """As `open_input`, but never runs code."""
+    return _guarded(output, path, rig)
+
+
+def _guarded(output: "Output", data: "Path | Dataset", rig: "Rig | None") -> "Dataset":
     from bev.datasets.guards import guard_dataset
     from bev.datasets.opening import open_dataset
 
-    dataset = open_dataset(path, rig)
+    dataset = open_dataset(data, rig)
     guard_dataset(output.inputs, dataset)
     return dataset
 

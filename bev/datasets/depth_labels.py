@@ -71,7 +71,8 @@ class DepthLabels:
             return {}
         if world is None:
             return {}
-        return {name: transform(invert(frame.exposure_poses[name]), world) for name in frame.rig}
+        poses = {name: frame.exposure_poses.get(name, frame.world_from_ego) for name in frame.rig}
+        return {name: transform(invert(pose), world) for name, pose in poses.items()}
 
     def _count_labelled(self, indices: list[int]) -> int:
         if self._folder:

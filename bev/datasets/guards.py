@@ -8,13 +8,13 @@ import numpy as np
 
 from bev.datasets.clips import Clip
 from bev.datasets.dataset import Dataset
-from bev.datasets.recordings import Recordings
-from bev.io.images import IMAGE_SUFFIXES, ImageSource
+from bev.datasets.nuscenes import NuScenes
+from bev.datasets.recordings import LABEL_FOLDERS, Recordings
+from bev.io.images import IMAGE_SUFFIXES
 from bev.io.inputs import Inputs, Parts
 from bev.io.video import VIDEO_SUFFIXES
 
 _SETTINGS = {"rig.yaml", "splits.json", "poses.csv"}
-_LABEL_FOLDERS = {"boxes", "labels"}
 
 
 def guard_frames(inputs: Inputs, *paths: Path | None) -> None:
@@ -27,20 +27,24 @@ def guard_frames(inputs: Inputs, *paths: Path | None) -> None:
 
 
 def guard_clip(inputs: Inputs, path: Path, clip: Clip) -> None:
-    """The frames may lie in a subfolder of `path`; an image in `path` itself would be read in their place."""
+    """The frames may lie in a subfolder; an image in `path` itself would be read in their place."""
     if clip.source:
         guard_dataset(inputs, clip.source[0])
     elif path.is_dir():
-        guard_frames(inputs, path, *_folders_of(clip.images[:1]))
+        first = clip.images[0]
+        guard_frames(inputs, path, first.parent if isinstance(first, Path) else None)
     else:
         inputs.add(path)
 
 
 def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
     """Its files, and the places where more cameras, frames, labels or settings would be found."""
+    inputs.add(dataset.root)
+    if not isinstance(dataset, NuScenes | Recordings):
+        _guard_files(inputs, dataset)
+        return
     scenes, firsts = np.unique(dataset.scenes, return_index=True)
     frames = [dataset.frame(index) for index in firsts]
-    inputs.add(dataset.root)
     homes = [dataset.root]
     if isinstance(dataset, Recordings):
         homes += [each for each in dataset.root.iterdir() if each.resolve().name in scenes]
@@ -48,11 +52,23 @@ def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
         for home in homes:
             _guard_recording(inputs, home, cameras)
     for home in homes:
-        inputs.reserve(home, lambda parts: len(parts) == 1 and _folded(parts[0]) in _SETTINGS)
-    guard_frames(
-        inputs,
-        *_folders_of([image for frame in frames for image in frame.images.values()]) - set(homes),
-    )
+        inputs.reserve(home, _is_setting)
+    image_folders = {file.parent for frame in frames for file in frame.image_files}
+    guard_frames(inputs, *(image_folders - set(homes)))
+
+
+def _guard_files(inputs: Inputs, dataset: Dataset) -> None:
+    """A dataset of the user's own may keep its images anywhere, and find them by any pattern."""
+    folders = set()
+    for index in range(len(dataset)):
+        files = dataset.frame(index).image_files
+        inputs.add(*files)
+        folders.update(file.parent for file in files)
+    guard_frames(inputs, *(folder for folder in folders if not _is_home(folder, dataset)))
+
+
+def _is_home(folder: Path, dataset: Dataset) -> bool:
+    return folder.resolve() in (Path.cwd(), dataset.root.resolve())
 
 
 def _guard_recording(inputs: Inputs, folder: Path, cameras: set[str]) -> None:
@@ -66,7 +82,7 @@ def _guard_recording(inputs: Inputs, folder: Path, cameras: set[str]) -> None:
 
 def _is_in_recording(cameras: set[str], parts: Parts) -> bool:
     name = _folded(parts[0])
-    if name in _LABEL_FOLDERS:
+    if name in LABEL_FOLDERS:
         return True
     if name in cameras:
         return len(parts) <= 2
@@ -77,8 +93,8 @@ def _is_image(parts: Parts) -> bool:
     return len(parts) == 1 and Path(parts[0]).suffix.lower() in IMAGE_SUFFIXES
 
 
-def _folders_of(images: list[ImageSource]) -> set[Path]:
-    return {image.parent for image in images if isinstance(image, Path)}
+def _is_setting(parts: Parts) -> bool:
+    return len(parts) == 1 and _folded(parts[0]) in _SETTINGS
 
 
 def _folded(name: str) -> str:

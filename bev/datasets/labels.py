@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bev.arrays import Array
 from bev.datasets.dataset import Dataset
 from bev.datasets.rasters import read_raster
-from bev.errors import InputError, notice, unknown
+from bev.errors import InputError, concerning, notice, unknown
 from bev.geometry.grid import Grid
 from bev.geometry.poses import IDENTITY, invert, levelled, planar_pose
 from bev.geometry.raster import fill, ring_edges
@@ -21,11 +21,21 @@ from bev.structures.frame import IGNORED, Annotations, Frame
 
 @dataclass(frozen=True)
 class Protocol:
-    level: bool  # the grid follows the ego's heading, but not its pitch and roll
-    outlined: bool  # a box also covers the cells under its rounded outline, and map lines are the devkit's
+    """The rules by which boxes and map shapes become cells.
+
+    Attributes:
+        level: The grid follows the ego's heading, but not its pitch and roll.
+        outlined: A box also covers the cells under its rounded outline, as in the paper's code,
+            and map lines are drawn as the devkit draws them.
+        ignores_hidden: A box that is under 40 % visible is neither trained on nor scored.
+    """
+
+    level: bool
+    outlined: bool
     ignores_hidden: bool
 
     def ego_from_world(self, frame: Frame) -> Array:
+        """(4, 4): into the frame that the grid lies in."""
         return invert(levelled(frame.world_from_ego) if self.level else frame.world_from_ego)
 
 
@@ -43,21 +53,22 @@ def find_protocol(name: str) -> Protocol:
 
 
 def with_sources_in(dataset: Dataset, indices: Array, table: ClassTable) -> ClassTable:
-    """The table without the sources that these frames lack. Absent from all frames means unlabelled, not empty."""
+    """The table without the categories and map layers that these frames lack.
+
+    What is absent from all of them is unlabelled, not empty.
+    """
     categories = dataset.categories(indices)
     layers = dataset.map_layers(indices) if any(entry.layers for entry in table) else set()
-    return tuple(
-        replace(
-            entry,
-            categories=entry.categories if entry.covers(categories).any() else (),
-            layers=tuple(name for name in entry.layers if name in layers),
-        )
-        for entry in table
-    )
+    entries = []
+    for entry in table:
+        own_categories = entry.categories if entry.covers(categories).any() else ()
+        own_layers = tuple(name for name in entry.layers if name in layers)
+        entries.append(replace(entry, categories=own_categories, layers=own_layers))
+    return tuple(entries)
 
 
 def labelled_classes(dataset: Dataset, indices: Array, wanted: ClassTable) -> ClassTable:
-    """Those of `wanted` that these frames label, as `with_sources_in` gives them, with a notice for the rest."""
+    """Those of `wanted` that these frames label, as `with_sources_in` gives them."""
     rasters = dataset.rasters(indices)
     table = with_sources_in(dataset, indices, wanted)
     kept = tuple(
@@ -67,7 +78,8 @@ def labelled_classes(dataset: Dataset, indices: Array, wanted: ClassTable) -> Cl
     if not kept:
         present = sorted(dataset.categories(indices) | rasters | dataset.map_layers(indices))
         raise InputError(
-            f"{dataset.root}: these frames have no labels for {missing}; they have {', '.join(present) or 'none'}"
+            f"{dataset.root}: these frames have no labels for {missing}; "
+            f"they have {', '.join(present) or 'none'}"
         )
     if missing:
         notice(f"Leaving out {missing}: these frames of {dataset.root} have no such labels.")
@@ -76,21 +88,26 @@ def labelled_classes(dataset: Dataset, indices: Array, wanted: ClassTable) -> Cl
 
 def draw_labels(
     frame: Frame,
-    truth: Annotations,
+    annotations: Annotations,
     table: ClassTable,
     grid: Grid,
     protocol: Protocol,
     grid_from_ego: Array = IDENTITY,
 ) -> Array:
-    """(classes, rows, columns) uint8: 0, 1 or IGNORED. `grid_from_ego` turns or mirrors the map."""
+    """(classes, rows, columns) uint8: 0, 1 or IGNORED.
+
+    A class is its raster, if the frame has one, and else its boxes and its map layers together.
+    With none of these it is IGNORED throughout. `grid_from_ego` turns or mirrors the map.
+    """
     grid_from_world = grid_from_ego @ protocol.ego_from_world(frame)
-    boxes = None if truth.boxes is None else truth.boxes.moved(grid_from_world)
+    boxes = None if annotations.boxes is None else annotations.boxes.moved(grid_from_world)
     labels = np.full((len(table), *grid.shape), IGNORED, np.uint8)
     for label, entry in zip(labels, table, strict=True):
-        if entry.name in truth.rasters:
-            label[:] = read_raster(truth.rasters[entry.name], grid, grid_from_ego)
+        if entry.name in annotations.rasters:
+            with concerning(f"frame {frame.name}, {entry.name}"):
+                label[:] = read_raster(annotations.rasters[entry.name], grid, grid_from_ego)
             continue
-        layers = [truth.map[name] for name in entry.layers if name in truth.map]
+        layers = [annotations.map[name] for name in entry.layers if name in annotations.map]
         shapes = [_draw_layer(layer, frame, grid, protocol, grid_from_ego) for layer in layers]
         if boxes is not None and entry.categories:
             label[:] = _draw_boxes(boxes[entry.covers(boxes.categories)], grid, protocol)
@@ -113,13 +130,23 @@ def _draw_layer(
 
 
 def _draw_boxes(boxes: Boxes, grid: Grid, protocol: Protocol) -> Array:
-    if not protocol.outlined:
-        covered = np.append(fill(ring_edges(boxes.footprints()), grid), False)
-        covered[grid.cells(boxes.centres)] = True
-        return covered[:-1].reshape(grid.shape)
+    if protocol.outlined:
+        return _draw_outlined_boxes(boxes, grid, protocol.ignores_hidden)
+    covered = fill(ring_edges(boxes.footprints()), grid)
+    # A box that is smaller than a cell still marks the cell of its centre.
+    centres = grid.cells(boxes.centres)
+    covered.flat[centres[centres < grid.count]] = True
+    return covered
+
+
+def _draw_outlined_boxes(boxes: Boxes, grid: Grid, ignores_hidden: bool) -> Array:
+    """As the paper's code does: round the corners to cells, and fill with the outline."""
     layer = np.zeros(grid.shape, np.uint8)
-    outlines = np.round(grid.coordinates(boxes.footprints()))[..., ::-1].astype(np.int32, order="C")
-    values = np.where(boxes.hidden & protocol.ignores_hidden, IGNORED, 1)
-    for index in np.argsort(values == 1, kind="stable"):  # a visible box wins where the two overlap
-        cv2.fillPoly(layer, [outlines[index]], int(values[index]))
+    rows_and_columns = np.round(grid.coordinates(boxes.footprints()))
+    outlines = rows_and_columns[..., ::-1].astype(np.int32, order="C")  # OpenCV's x and y
+    is_ignored = boxes.hidden & ignores_hidden
+    for outline in outlines[is_ignored]:
+        cv2.fillPoly(layer, [outline], IGNORED)
+    for outline in outlines[~is_ignored]:  # a visible box wins where the two overlap
+        cv2.fillPoly(layer, [outline], 1)
     return layer

@@ -2,87 +2,122 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from bev.arrays import Array
+from bev.datasets.timestamps import SMALLEST_TIMESTAMP, seconds_in_names
 from bev.errors import InputError
 
-Matches = list[
-    tuple[str, dict[str, int]]
-]  # a frame's name, and which image each camera gives to it
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
-_SMALLEST_TIMESTAMP = 1e9  # seconds since 1970, or any finer unit
+_HALF_AN_INTERVAL = 0.501  # with a margin for rounding
+
+
+class Match(NamedTuple):
+    """One frame."""
+
+    name: str
+    images: dict[str, int]  # which of its images each camera gives; the first names the frame
 
 
 def natural_key(name: str) -> list[tuple[float, str]]:
     """Sorts 1, 2, 10, and 0.25 before 0.5."""
-    parts = re.split(f"({_NUMBER.pattern})", name)
+    parts = re.split(f"({_NUMBER.pattern})", name)  # text and numbers, by turns
     return [(float(part), part) if index % 2 else (0.0, part) for index, part in enumerate(parts)]
 
 
-def match_names(stems: Mapping[str, Sequence[str]]) -> Matches:
-    """Match by timestamp where file names end in one; else by name; else by their last number."""
-    numbers = {camera: _last_numbers(camera, names) for camera, names in stems.items()}
-    numbered = all(len(set(values)) == len(stems[camera]) for camera, values in numbers.items())
+def match_names(stems: Mapping[str, Sequence[str]]) -> list[Match]:
+    """Match by timestamp where file names end in one; else by name; else by their last number.
+
+    `stems` are the names of each camera's images, without their suffixes.
+    """
     if all(len(names) == 1 for names in stems.values()):
-        return [(next(iter(stems.values()))[0], dict.fromkeys(stems, 0))]
-    everything = [value for values in numbers.values() for value in values]
-    if numbered and (
-        min(everything) >= _SMALLEST_TIMESTAMP or any(value % 1 for value in everything)
-    ):
+        first_camera = next(iter(stems))
+        return [Match(stems[first_camera][0], dict.fromkeys(stems, 0))]
+    numbers = _distinct_numbers(stems)
+    if numbers and _are_timestamps(numbers):
         matches = match_times(numbers, stems)
     else:
         by_name = _match_keys(stems, stems)
-        by_number = _match_keys(numbers, stems) if numbered else by_name
-        matches = by_name if len(by_name) <= len(by_number) else by_number
-    if len(stems) > 1 and all(len(images) == 1 for _, images in matches):
-        examples = " and ".join(f"{camera}/{names[0]}" for camera, names in list(stems.items())[:2])
+        by_number = _match_keys(numbers, stems) if numbers else by_name
+        matches = min(by_name, by_number, key=len)
+    if len(stems) > 1 and all(len(match.images) == 1 for match in matches):
+        examples = [f"{camera}/{names[0]}" for camera, names in stems.items()]
         raise InputError(
-            f"no two cameras share a frame ({examples}); name images by frame number or by timestamp"
+            f"no two cameras share a frame ({' and '.join(examples[:2])}); "
+            "name images by frame number or by timestamp"
         )
     return matches
 
 
+def times_in_names(stems: Mapping[str, Sequence[str]], matches: list[Match]) -> Array | None:
+    """(frames,) seconds, if the names that `match_names` matched end in timestamps."""
+    numbers = _distinct_numbers(stems)
+    if not numbers or not _are_timestamps(numbers):
+        return None
+    return seconds_in_names(frame_times(numbers, matches))
+
+
+def frame_times(times: Mapping[str, Sequence[float]], matches: list[Match]) -> Array:
+    """(frames,): a frame's time is that of the image which names it."""
+    naming_images = (next(iter(match.images.items())) for match in matches)
+    return np.array([times[camera][image] for camera, image in naming_images])
+
+
 def match_times(
     times: Mapping[str, Sequence[float]], names: Mapping[str, Sequence[str]]
-) -> Matches:
-    """The camera with the most images sets the frames; an image joins the nearest within half their interval."""
+) -> list[Match]:
+    """The camera with the most images sets the frames.
+
+    Another's image joins the nearest frame within half their interval, or else starts a frame.
+    """
     cameras = sorted(times, key=lambda camera: -len(times[camera]))
     intervals = np.diff(sorted(times[cameras[0]]))
-    tolerance = 0.501 * np.median(intervals) if len(intervals) else np.inf
-    frames: list[tuple[float, str, dict[str, int]]] = []
+    tolerance = _HALF_AN_INTERVAL * np.median(intervals) if len(intervals) else np.inf
+    frames: list[tuple[float, Match]] = []
     for camera in cameras:
-        own, anchors = (
-            np.asarray(times[camera], float),
-            np.array([-np.inf, *(frame[0] for frame in frames), np.inf]),
-        )
+        own = np.asarray(times[camera], float)
+        anchors = np.array([-np.inf, *(time for time, _ in frames), np.inf])
         after = np.searchsorted(anchors, own)
-        nearest = after - (own - anchors[after - 1] <= anchors[after] - own)
+        earlier_is_nearer = own - anchors[after - 1] <= anchors[after] - own
+        nearest = np.where(earlier_is_nearer, after - 1, after)
         gaps = np.abs(anchors[nearest] - own)
         for image in np.argsort(gaps, kind="stable").tolist():
-            if gaps[image] >= tolerance or gaps[image] == np.inf:
-                frames.append((own[image], names[camera][image], {camera: image}))
+            if gaps[image] >= tolerance:
+                frames.append((own[image], Match(names[camera][image], {camera: image})))
             else:
-                frames[nearest[image] - 1][2].setdefault(camera, image)
+                _, match = frames[nearest[image] - 1]
+                match.images.setdefault(camera, image)
         frames.sort(key=lambda frame: frame[0])
-    return [(name, images) for _, name, images in frames]
+    return [match for _, match in frames]
 
 
-def _last_numbers(camera: str, names: Sequence[str]) -> list[float]:
-    return [
-        float(found[-1])
-        for name in names
-        if (found := _NUMBER.findall(name.removesuffix(f"_{camera}")))
-    ]
+def _distinct_numbers(stems: Mapping[str, Sequence[str]]) -> dict[str, list[float]] | None:
+    """The last number of each name, if that tells each camera's images apart."""
+    numbers = {}
+    for camera, names in stems.items():
+        in_names = (_NUMBER.findall(name.removesuffix(f"_{camera}")) for name in names)
+        numbers[camera] = [float(found[-1]) for found in in_names if found]
+        if len(set(numbers[camera])) < len(names):
+            return None
+    return numbers
+
+
+def _are_timestamps(numbers: Mapping[str, Sequence[float]]) -> bool:
+    values = np.concatenate(list(numbers.values()))
+    return bool(values.min() >= SMALLEST_TIMESTAMP or (values % 1).any())
 
 
 def _match_keys(
     keys: Mapping[str, Sequence[object]], names: Mapping[str, Sequence[str]]
-) -> Matches:
-    frames: dict[object, tuple[str, dict[str, int]]] = {}
+) -> list[Match]:
+    """Images with equal keys are one frame."""
+    frames: dict[object, Match] = {}
     for camera, own in keys.items():
         for image, key in enumerate(own):
-            frames.setdefault(key, (names[camera][image], {}))[1][camera] = image
+            match = frames.setdefault(key, Match(names[camera][image], {}))
+            match.images[camera] = image
     if all(isinstance(key, float) for key in frames):
         return [frames[key] for key in sorted(frames)]  # type: ignore[type-var]
-    return sorted(frames.values(), key=lambda frame: natural_key(frame[0]))
+    return sorted(frames.values(), key=lambda match: natural_key(match.name))

@@ -17,6 +17,7 @@ Quaternion = tuple[float, float, float, float]
 _NEEDED = "sample scene log sensor calibrated_sensor sample_data ego_pose".split()
 _MAY_BE_EMPTY = "sample_annotation instance category".split()
 TABLES = (*_NEEDED, *_MAY_BE_EMPTY, "visibility")
+VISIBILITY_LEVELS = {"1": "v0-40", "2": "v40-60", "3": "v60-80", "4": "v80-100"}  # by token
 _SHORTEST_TABLE = 16  # bytes; anything shorter holds no row
 _UNIT_TOLERANCE = 0.02  # of a quaternion's length
 
@@ -65,7 +66,7 @@ class Sample(Row):
 
 
 class SampleData(Row):
-    """Converters leave fields out of the rows that are never used: sweeps, radar and dropped frames."""
+    """Converters leave fields out of the rows that are never used, such as sweeps and radar."""
 
     calibrated_sensor_token: str
     is_key_frame: bool
@@ -102,27 +103,24 @@ class TableFolder:
         return self.path / f"{table}.json"
 
     def refuse_gaps(self) -> None:
-        """Name every table that is missing or empty at once: a home-made converter often leaves several."""
+        """Name all the tables that are missing or empty: a converter often leaves several."""
         missing = [table for table in _NEEDED + _MAY_BE_EMPTY if not self.file(table).is_file()]
         present = [table for table in _NEEDED if table not in missing]
         short = [table for table in present if self.file(table).stat().st_size < _SHORTEST_TABLE]
-        faults = [f"{table}.json is missing" for table in missing] + [
-            f"{table}.json is empty" for table in short
-        ]
+        faults = [f"{table}.json is missing" for table in missing]
+        faults += [f"{table}.json is empty" for table in short]
         if faults:
             raise InputError(
-                f"{self.path}: {', '.join(faults)}. Every image needs an ego pose; the tables of boxes may be `[]`. "
-                "Unpack or convert the metadata again"
+                f"{self.path}: {', '.join(faults)}. Every image needs an ego pose; "
+                "the tables of boxes may be `[]`. Unpack or convert the metadata again"
             )
 
     def read(self, table: str, row: type[R], keep: Callable[[R], bool] | None = None) -> list[R]:
         return read_rows(self.file(table), row, keep)
 
     def find(self, tokens: Iterable[str | None], table: str, rows: Sequence[Row]) -> Array:
-        """The row of `table` that each token names. As in the devkit, a repeated token names its last row."""
-        positions: dict[str | None, int] = {
-            row.token: position for position, row in enumerate(rows)
-        }
+        """The row of `table` that each token names; of several, the last, as in the devkit."""
+        positions: dict[str | None, int] = {row.token: index for index, row in enumerate(rows)}
         try:
             return np.array([positions[token] for token in tokens], np.intp)
         except KeyError as error:
@@ -132,24 +130,21 @@ class TableFolder:
 
     def numbers(self, table: str, field: str, rows: list[Any], shape: tuple[int, ...]) -> Array:
         """(rows, *shape): one field of every row."""
-        values = np.array([getattr(row, field) for row in rows], np.float64).reshape(
-            len(rows), *shape
-        )
+        values = np.array([getattr(row, field) for row in rows], np.float64)
+        values = values.reshape(len(rows), *shape)
         faulty = ~np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
         if field == "rotation":
             faulty |= np.abs(np.linalg.norm(values, axis=1) - 1) > _UNIT_TOLERANCE
         if faulty.any():
             row = rows[int(faulty.argmax())]
             raise InputError(
-                f"{self.file(table)}: record {row.token} has an invalid {field}: {getattr(row, field)}"
+                f"{self.file(table)}: record {row.token} has an invalid {field}: "
+                f"{getattr(row, field)}"
             )
         return values
 
     def poses(self, table: str, rows: list[Any]) -> Array:
         """(rows, 7): a translation and a quaternion."""
-        return np.hstack(
-            [
-                self.numbers(table, "translation", rows, (3,)),
-                self.numbers(table, "rotation", rows, (4,)),
-            ]
-        )
+        translations = self.numbers(table, "translation", rows, (3,))
+        quaternions = self.numbers(table, "rotation", rows, (4,))
+        return np.hstack([translations, quaternions])

@@ -1,4 +1,4 @@
-"""The JSON tables of the nuScenes layout, joined into arrays with one row a keyframe, image or box."""
+"""The JSON tables of the nuScenes layout, joined into arrays of keyframes, images and boxes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,21 +9,28 @@ import numpy as np
 from bev.arrays import Array
 from bev.datasets import nuscenes_schema as schema
 from bev.datasets.nuscenes_schema import Calibration, Sample, SampleData, TableFolder
+from bev.datasets.nuscenes_tracks import link_boxes
 from bev.errors import InputError
 from bev.io.large_json import read_rows
 
 _MOST_DISTORTION_TERMS = 14
 _MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")  # the later wins
-_HIDDEN_LEVELS = ("v0-40", "none")  # nuScenes' word and T4's
-_HIDDEN_TOKEN = "1"  # nuScenes', where there is no table of levels
+# The middle of each level of visibility, by nuScenes' names and by T4's.
+_VISIBLE_SHARES = {"v0-40": 0.2, "v40-60": 0.5, "v60-80": 0.7, "v80-100": 0.9}
+_VISIBLE_SHARES |= {"none": 0.2, "partial": 0.5, "most": 0.7, "full": 0.9}
+_MICROSECONDS = 1e6  # in a second
 
 
 @dataclass(frozen=True)
 class Tables:
-    """A pose is a translation and a quaternion, seven numbers. Sample i owns rows starts[i] : starts[i + 1]."""
+    """Columns with a row for each keyframe, then for each image, calibration and box.
+
+    A pose is seven numbers: a translation and a quaternion, w first. Keyframe i owns the images,
+    and likewise the boxes, in rows starts[i] : starts[i + 1].
+    """
 
     tokens: Array
-    times: Array
+    times: Array  # seconds, if the tables have microseconds
     scenes: Array
     descriptions: Array  # of each scene, once
     description_rows: Array
@@ -48,7 +55,10 @@ class Tables:
     box_starts: Array
     box_poses: Array
     box_sizes: Array  # length, width, height
-    box_hidden: Array
+    box_visibility: Array
+    box_ids: Array
+    box_to_previous: Array  # how many rows away the same object's previous box is; 0 for none
+    box_to_next: Array
     box_categories: Array  # rows of the next
     category_names: Array  # as the tables spell them
 
@@ -68,9 +78,8 @@ class _Records:
 
     def __getitem__(self, chosen: Array) -> "_Records":
         rows = [self.rows[row] for row in chosen]
-        return _Records(
-            rows, self.samples[chosen], self.calibrations[chosen], self.is_image[chosen]
-        )
+        samples = self.samples[chosen]
+        return _Records(rows, samples, self.calibrations[chosen], self.is_image[chosen])
 
 
 def read_tables(path: Path) -> Tables:
@@ -89,20 +98,17 @@ def read_tables(path: Path) -> Tables:
     has_image = np.isin(np.arange(len(samples)), records.samples[records.is_image])
     kept = np.flatnonzero(has_scene & has_image)
     if not len(kept):
-        lacking = (
-            "a valid keyframe image in sample_data.json"
-            if has_scene.any()
-            else "its scene in scene.json"
-        )
+        lacking = "its scene in scene.json"
+        if has_scene.any():
+            lacking = "a valid keyframe image in sample_data.json"
         raise InputError(f"{folder.file('sample')}: no sample has {lacking}")
 
     scene_names = np.array([scene.name for scene in scenes])
     scene_rows = folder.find((samples[row].scene_token for row in kept), "scene", scenes)
-    times = np.array([sample.timestamp for sample in samples]) / 1e6
+    times = np.array([sample.timestamp for sample in samples]) / _MICROSECONDS
     _, first_rows, name_rows = np.unique(scene_names, return_index=True, return_inverse=True)
-    order = np.lexsort(
-        (times[kept], scene_rows, first_rows[name_rows[scene_rows]])
-    )  # namesakes stay together
+    first_namesake = first_rows[name_rows[scene_rows]]  # scenes of one name stay together
+    order = np.lexsort((times[kept], scene_rows, first_namesake))
     kept = kept[order]
     scene_rows = scene_rows[order]
     frame_of_sample = np.full(len(samples), -1)
@@ -125,33 +131,31 @@ def read_tables(path: Path) -> Tables:
         without_image=tokens[has_scene & ~has_image],
         without_scene=tokens[~has_scene],
         **sensor_columns,
-        **_box_columns(folder, samples, frame_of_sample),
+        **_box_columns(folder, samples, frame_of_sample, scene_rows),
     )
 
 
 def _distinct_samples(folder: TableFolder) -> list[Sample]:
-    """A row may be repeated, as in tables that were merged. Two samples with one token would mix their images."""
+    """Merged tables may repeat a row. Two different samples with one token would mix images."""
     samples: dict[str, Sample] = {}
     for sample in folder.read("sample", Sample):
         if samples.setdefault(sample.token, sample) != sample:
             raise InputError(
-                f"{folder.file('sample')}: two samples have the token {sample.token}; give each its own"
+                f"{folder.file('sample')}: two samples have the token {sample.token}; "
+                "give each its own"
             )
     return list(samples.values())
 
 
 def _read_sensors(folder: TableFolder) -> tuple[list[Calibration], Array, Array, set[str]]:
-    """The calibrations, each one's channel, whether it is a camera's, and the tokens of those never used."""
+    """The calibrations, their channels, which are of cameras, and the tokens of the unused."""
     sensors = folder.read("sensor", schema.Sensor)
     calibrations = folder.read("calibrated_sensor", Calibration)
     sensor_rows = folder.find((row.sensor_token for row in calibrations), "sensor", sensors)
     channels = np.array([sensor.channel for sensor in sensors])[sensor_rows]
     modalities = np.array([sensor.modality.lower() for sensor in sensors])[sensor_rows]
-    unused = {
-        row.token
-        for row, kind in zip(calibrations, modalities, strict=True)
-        if kind not in ("camera", "lidar")
-    }
+    is_used = np.isin(modalities, ("camera", "lidar"))
+    unused = {calibrations[row].token for row in np.flatnonzero(~is_used)}
     return calibrations, channels, modalities == "camera", unused
 
 
@@ -167,14 +171,12 @@ def _read_records(
 
     rows = folder.read("sample_data", SampleData, is_wanted)
     owners = folder.find((row.sample_token for row in rows), "sample", samples)
-    used = folder.find(
-        (row.calibrated_sensor_token for row in rows), "calibrated_sensor", calibrations
-    )
+    calibration_tokens = (row.calibrated_sensor_token for row in rows)
+    used = folder.find(calibration_tokens, "calibrated_sensor", calibrations)
+    records = _Records(rows, owners, used, is_camera[used])
     # A lidar's row without a file still gives the keyframe its pose.
     has_file = np.array([bool(row.filename) for row in rows], bool)
-    return _Records(rows, owners, used, is_camera[used])[
-        np.flatnonzero(has_file | ~is_camera[used])
-    ]
+    return records[np.flatnonzero(has_file | ~records.is_image)]
 
 
 def _record_columns(
@@ -193,9 +195,11 @@ def _record_columns(
     starts = np.searchsorted(frames[images], np.arange(frames.max() + 2))
     # A keyframe's own time is its lidar's; without a lidar, its first camera's.
     reference = images[starts[:-1]]
-    for lidars in (~records.is_image, *(record_channels == channel for channel in _MAIN_LIDARS)):
+    main_lidars = [record_channels == channel for channel in _MAIN_LIDARS]
+    for lidars in (~records.is_image, *main_lidars):
         reference[frames[lidars]] = np.flatnonzero(lidars)
     scans = [None if records.is_image[row] else records.rows[row] for row in reference]
+    sizes = [(row.width or 0, row.height or 0) for row in image_rows]
     return {
         "ego_poses": ego_poses[reference],
         "lidar_files": _file_names(scan.filename if scan else None for scan in scans),
@@ -203,9 +207,7 @@ def _record_columns(
         "lidar_calibrations": records.calibrations[reference],
         "image_starts": starts,
         "image_files": _file_names(row.filename for row in image_rows),
-        "image_sizes": np.array(
-            [(row.width or 0, row.height or 0) for row in image_rows], np.int32
-        ),
+        "image_sizes": np.array(sizes, np.int32),
         "image_ego_poses": ego_poses[images],
         "image_calibrations": records.calibrations[images],
     }
@@ -229,49 +231,56 @@ def _calibration_columns(
         camera = calibrations[row]
         if [len(line) for line in camera.camera_intrinsic or []] != [3, 3, 3]:
             raise InputError(
-                f"{folder.file('calibrated_sensor')}: camera {camera.token} has no 3 x 3 camera_intrinsic"
+                f"{folder.file('calibrated_sensor')}: "
+                f"camera {camera.token} has no 3 x 3 camera_intrinsic"
             )
-        intrinsics[row] = folder.numbers("calibrated_sensor", "camera_intrinsic", [camera], (3, 3))[
-            0
-        ]
+        intrinsics[row] = folder.numbers("calibrated_sensor", "camera_intrinsic", [camera], (3, 3))
         terms = (camera.camera_distortion or [])[:_MOST_DISTORTION_TERMS]
         distortions[row, : len(terms)] = terms
     return {"mounts": mounts, "intrinsics": intrinsics, "distortions": distortions}
 
 
 def _box_columns(
-    folder: TableFolder, samples: list[Sample], frame_of_sample: Array
+    folder: TableFolder, samples: list[Sample], frame_of_sample: Array, scene_of_frame: Array
 ) -> dict[str, Array]:
     """`frame_of_sample` is -1 for the samples that are left out."""
     boxes = folder.read("sample_annotation", schema.Annotation)
     instances = folder.read("instance", schema.Instance)
     categories = folder.read("category", schema.Named)
     frames = frame_of_sample[folder.find((box.sample_token for box in boxes), "sample", samples)]
-    frame_count = frame_of_sample.max() + 1
-    order = np.argsort(frames, kind="stable")[np.count_nonzero(frames < 0) :]
-    kinds = folder.find((instance.category_token for instance in instances), "category", categories)
-    hidden = _hidden_tokens(folder)
+    frame_count = len(scene_of_frame)
+    left_out = np.count_nonzero(frames < 0)
+    order = np.argsort(frames, kind="stable")[left_out:]
+    frames = frames[order]
+
+    category_tokens = (instance.category_token for instance in instances)
+    category_of_instance = folder.find(category_tokens, "category", categories)
+    instance_rows = folder.find((box.instance_token for box in boxes), "instance", instances)[order]
+    poses = folder.poses("sample_annotation", boxes)[order]
+    width_length_height = folder.numbers("sample_annotation", "size", boxes, (3,))[order]
+    shares = _visible_shares(folder)
+    visibility = np.array([shares.get(str(box.visibility_token), np.nan) for box in boxes])[order]
+    is_annotated = bool(boxes)
+    del boxes  # they are the peak of memory
+    ids, to_previous, to_next = link_boxes(instance_rows, frames, scene_of_frame)
     return {
-        "annotated": np.full(frame_count, bool(boxes)),
-        "box_starts": np.searchsorted(frames[order], np.arange(frame_count + 1)),
-        "box_poses": folder.poses("sample_annotation", boxes)[order],
+        "annotated": np.full(frame_count, is_annotated),
+        "box_starts": np.searchsorted(frames, np.arange(frame_count + 1)),
+        "box_poses": poses,
         # A box that was dragged backwards in a labelling tool has a negative side.
-        "box_sizes": np.abs(
-            folder.numbers("sample_annotation", "size", boxes, (3,))[order][:, (1, 0, 2)]
-        ),
-        "box_hidden": np.array([str(box.visibility_token) in hidden for box in boxes], bool)[order],
-        "box_categories": kinds[
-            folder.find((box.instance_token for box in boxes), "instance", instances)
-        ][order],
+        "box_sizes": np.abs(width_length_height[:, (1, 0, 2)]),
+        "box_visibility": visibility,
+        "box_ids": ids,
+        "box_to_previous": to_previous,
+        "box_to_next": to_next,
+        "box_categories": category_of_instance[instance_rows],
         "category_names": np.array([category.name for category in categories], str),
     }
 
 
-def _hidden_tokens(folder: TableFolder) -> set[str]:
+def _visible_shares(folder: TableFolder) -> dict[str, float]:
+    """By visibility token. Without a table of levels, the tokens are nuScenes' own."""
     path = folder.file("visibility")
-    levels = read_rows(path, schema.Visibility) if path.is_file() else []
-    return (
-        {str(row.token) for row in levels if row.level in _HIDDEN_LEVELS}
-        if levels
-        else {_HIDDEN_TOKEN}
-    )
+    rows = read_rows(path, schema.Visibility) if path.is_file() else []
+    levels = {str(row.token): row.level for row in rows} or schema.VISIBILITY_LEVELS
+    return {token: _VISIBLE_SHARES.get(level, np.nan) for token, level in levels.items()}

@@ -4,48 +4,114 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from bev.arrays import Array
-from bev.datasets.dataset import Dataset, read_splits
-from bev.datasets.matching import match_names, match_times, natural_key
+from bev.datasets.box_files import read_boxes
+from bev.datasets.dataset import Dataset, Timeline, read_splits
+from bev.datasets.matching import frame_times, match_names, match_times, natural_key, times_in_names
 from bev.datasets.rasters import white_is_ignored
 from bev.errors import InputError, concerning, notice
-from bev.geometry.poses import planar_pose
 from bev.geometry.rig import Rig
-from bev.io.documents import read_json
 from bev.io.images import IMAGE_SUFFIXES, ImageSource
 from bev.io.video import VIDEO_SUFFIXES, Video
 from bev.structures.boxes import Boxes
-from bev.structures.classes import is_standard, standard_category
+from bev.structures.classes import is_standard
 from bev.structures.frame import Annotations, Frame, Raster
 
-
-class _Box(msgspec.Struct):
-    category: str
-    centre: tuple[float, float, float]
-    size: tuple[float, float, float]
-    yaw: float
+LABEL_FOLDERS = ("boxes", "labels")
 
 
-def visible_entries(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!.]*"), key=lambda path: natural_key(path.stem))
+class Recordings(Dataset):
+    """`root` is one recording, or holds one in each subfolder.
+
+    Each is a scene, and a split, of its folder's name. `rig` replaces any `rig.yaml`.
+    """
+
+    splits_source = "splits.json"
+
+    def __init__(self, root: Path, rig: Rig | None = None) -> None:
+        self.root = root
+        recordings = _find_recordings(root, rig)
+        self._is_single = recordings[0].folder == root
+        self._frames = [(recording, shot) for recording in recordings for shot in recording.shots]
+        self.scenes = np.array([recording.name for recording, _ in self._frames])
+        self._has_reported_categories = False
+
+    def frame(self, index: int) -> Frame:
+        recording, shot = self._frames[index]
+        name = shot.name if self._is_single else f"{recording.name}_{shot.name}"
+        return Frame(name, shot.images, recording.rig, time=shot.time, scene=recording.name)
+
+    def annotations(self, index: int) -> Annotations:
+        if not self._has_reported_categories:
+            self._report_own_categories()
+            self._has_reported_categories = True
+        return Annotations(self._boxes(index), rasters=self._rasters(index))
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        times = np.array([shot.time for _, shot in self._frames], np.float64)  # None is NaN
+        return Timeline(self.scenes, times, np.full((len(times), 4, 4), np.nan))
+
+    def categories(self, indices: Array) -> set[str]:
+        labelled = filter(None, map(self._boxes, indices))
+        return {name for boxes in labelled for name in boxes.categories.tolist()}
+
+    def map_layers(self, indices: Array) -> set[str]:
+        return set()
+
+    def rasters(self, indices: Array) -> set[str]:
+        return {name for index in indices for name in self._rasters(index)}
+
+    def own_splits(self) -> dict[str, list[str]]:
+        return read_splits(self.root)
+
+    def splits(self) -> dict[str, list[str]]:
+        return self.own_splits() if self._is_single else super().splits()
+
+    def _report_own_categories(self) -> None:
+        """A typo would otherwise pass for background."""
+        categories = self.categories(np.arange(len(self)))
+        own = sorted(name for name in categories if not is_standard(name))
+        if own:
+            notice(
+                f"{self.root}: boxes of {', '.join(map(repr, own))} are neither vehicles nor "
+                "pedestrians, but classes of their own."
+            )
+
+    def _boxes(self, index: int) -> Boxes | None:
+        recording, shot = self._frames[index]
+        path = recording.folder / "boxes" / f"{shot.name}.json"
+        return read_boxes(path) if path.is_file() else None
+
+    def _rasters(self, index: int) -> dict[str, Raster]:
+        recording, shot = self._frames[index]
+        rasters = {}
+        for folder, ignores_white in recording.raster_folders.items():
+            path = folder / f"{shot.name}.png"
+            if path.is_file():
+                rasters[folder.name] = Raster(path, ignores_white)
+        return rasters
 
 
-def images_in(folder: Path) -> list[Path]:
-    paths = [path for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
-    if twins := [stem for stem, count in Counter(path.stem for path in paths).items() if count > 1]:
-        raise InputError(f"{folder}: two images are named '{twins[0]}'; keep one")
-    return paths
+class Shot(NamedTuple):
+    """The images of one frame of a recording."""
+
+    name: str
+    images: dict[str, ImageSource]
+    time: float | None  # seconds
 
 
 @dataclass(frozen=True)
 class Recording:
+    """One drive's folder, with its cameras' images matched into frames."""
+
     folder: Path
     rig: Rig
-    frames: list[tuple[str, dict[str, ImageSource]]]
+    shots: list[Shot]
 
     @classmethod
     def open(cls, folder: Path, rig: Rig) -> "Recording":
@@ -56,170 +122,126 @@ class Recording:
             raise InputError(
                 f"{folder}: give every camera as images or every camera as a video, not a mix"
             )
-        if videos:
-            times = {
-                name: (np.arange(video.count) / video.rate).tolist()
-                for name, video in videos.items()
-            }
-            matches = match_times(
-                times, {name: [""] * video.count for name, video in videos.items()}
-            )
-            frames: list[tuple[str, dict[str, ImageSource]]] = [
-                (
-                    str(number),
-                    {name: partial(videos[name].read, image) for name, image in images.items()},
-                )
-                for number, (_, images) in enumerate(matches)
-            ]
-        else:
-            with concerning(folder):
-                matches = match_names(
-                    {name: [path.stem for path in paths] for name, paths in files.items()}
-                )
-            frames = [
-                (stem, {name: files[name][image] for name, image in images.items()})
-                for stem, images in matches
-            ]
-        if partial_frames := sum(len(images) < len(sources) for _, images in frames):
+        with concerning(folder):
+            shots = _shots_of_videos(videos) if videos else _shots_of_files(files)
+        incomplete = sum(len(shot.images) < len(sources) for shot in shots)
+        if incomplete:
             notice(
-                f"{folder}: {partial_frames} of {len(frames)} frames lack a camera, and use the others."
+                f"{folder}: {incomplete} of {len(shots)} frames lack a camera, and use the others."
             )
-        return cls(folder, rig, frames)
+        return cls(folder, rig, shots)
+
+    @cached_property
+    def name(self) -> str:
+        return self.folder.resolve().name
 
     @cached_property
     def raster_folders(self) -> dict[Path, bool]:
         """Each class's folder of label rasters, and whether 255 means unlabelled there."""
-        folders = [folder for folder in visible_entries(self.folder / "labels") if folder.is_dir()]
+        folders = filter(Path.is_dir, visible_entries(self.folder / "labels"))
         return {folder: white_is_ignored(sorted(folder.glob("[!.]*.png"))) for folder in folders}
 
 
+def visible_entries(folder: Path) -> list[Path]:
+    """What a folder holds, in natural order, without the names that start with a dot."""
+    return sorted(folder.glob("[!.]*"), key=lambda path: natural_key(path.stem))
+
+
+def images_in(folder: Path) -> list[Path]:
+    """A folder's image files, in natural order."""
+    paths = [path for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+    for stem, count in Counter(path.stem for path in paths).items():
+        if count > 1:
+            raise InputError(f"{folder}: two images are named '{stem}'; keep one")
+    return paths
+
+
+def _find_recordings(root: Path, rig: Rig | None) -> list[Recording]:
+    shared_rig = rig or _rig_in(root)
+    subfolders = {}
+    for folder in filter(Path.is_dir, visible_entries(root)):
+        own_rig = rig or _rig_in(folder) or shared_rig
+        if own_rig and _has_cameras(folder, own_rig):
+            subfolders[folder] = own_rig
+    if shared_rig and (_has_cameras(root, shared_rig) or not subfolders):
+        return [Recording.open(root, shared_rig)]
+    if not subfolders:
+        raise InputError(
+            f"{root}: neither nuScenes tables nor a rig.yaml here; for your own cameras, give --rig"
+        )
+    return [Recording.open(folder, own_rig) for folder, own_rig in subfolders.items()]
+
+
+def _shots_of_videos(videos: dict[str, Video]) -> list[Shot]:
+    """Videos start together, and each runs at its own frame rate."""
+    times = {name: (np.arange(video.count) / video.rate).tolist() for name, video in videos.items()}
+    matches = match_times(times, {name: [""] * video.count for name, video in videos.items()})
+    seconds = frame_times(times, matches).tolist()
+    shots = []
+    for number, match in enumerate(matches):
+        images: dict[str, ImageSource] = {
+            camera: partial(videos[camera].read, image) for camera, image in match.images.items()
+        }
+        shots.append(Shot(str(number), images, seconds[number]))
+    return shots
+
+
+def _shots_of_files(files: dict[str, list[Path]]) -> list[Shot]:
+    stems = {camera: [path.stem for path in paths] for camera, paths in files.items()}
+    matches = match_names(stems)
+    seconds = times_in_names(stems, matches)
+    shots = []
+    for number, match in enumerate(matches):
+        images: dict[str, ImageSource] = {
+            camera: files[camera][image] for camera, image in match.images.items()
+        }
+        shots.append(Shot(match.name, images, None if seconds is None else float(seconds[number])))
+    return shots
+
+
 def _camera_sources(folder: Path, rig: Rig) -> dict[str, list[Path] | Video]:
+    """Each camera's image files or video, in the rig's order."""
     sources: dict[str, list[Path] | Video] = {}
     for entry in visible_entries(folder):
-        name, suffix = (entry.name, "") if entry.is_dir() else (entry.stem, entry.suffix.lower())
+        name = entry.name if entry.is_dir() else entry.stem
         if name not in rig:
-            if (entry.is_dir() and name not in ("boxes", "labels")) or suffix in VIDEO_SUFFIXES:
+            if (entry.is_dir() and name not in LABEL_FOLDERS) or _is_video(entry):
                 notice(f"Skipping {entry}: the rig has no camera '{name}'.")
             continue
-        found = (
-            Video(entry)
-            if suffix in VIDEO_SUFFIXES
-            else [entry]
-            if suffix in IMAGE_SUFFIXES
-            else images_in(entry)
-        )
-        if found and sources.setdefault(name, found) is not found:
+        source = _source_at(entry)
+        if not source:
+            continue
+        if name in sources:
             raise InputError(
                 f"{folder}: camera '{name}' is there twice; keep one folder, video or image"
             )
+        sources[name] = source
     if not sources:
         raise InputError(
-            f"{folder}: no images; expected a subfolder or a video named for each of {', '.join(rig)}"
+            f"{folder}: no images; expected a subfolder or a video named for each of "
+            + ", ".join(rig)
         )
-    if absent := [name for name in rig if name not in sources]:
+    absent = [name for name in rig if name not in sources]
+    if absent:
         notice(f"{folder}: no images of {', '.join(absent)}; using the other cameras.")
     return {name: sources[name] for name in rig if name in sources}
 
 
-class Recordings(Dataset):
-    """`root` is one recording, or holds one in each subfolder. Each is a scene, and a split, of its own name."""
+def _source_at(entry: Path) -> list[Path] | Video:
+    if entry.is_dir():
+        return images_in(entry)
+    if _is_video(entry):
+        return Video(entry)
+    return [entry] if entry.suffix.lower() in IMAGE_SUFFIXES else []
 
-    def __init__(self, root: Path, rig: Rig | None = None) -> None:
-        self.root = root
-        shared_rig = rig or _rig_in(root)
-        rigs = {
-            folder: rig or _rig_in(folder) or shared_rig
-            for folder in visible_entries(root)
-            if folder.is_dir()
-        }
-        several = {folder: own for folder, own in rigs.items() if own and _has_cameras(folder, own)}
-        if several and not (shared_rig and _has_cameras(root, shared_rig)):
-            recordings, self._is_single = [Recording.open(*each) for each in several.items()], False
-        elif shared_rig:
-            recordings, self._is_single = [Recording.open(root, shared_rig)], True
-        else:
-            raise InputError(
-                f"{root}: neither nuScenes tables nor a rig.yaml here; for your own cameras, give --rig"
-            )
-        self._frames = [
-            (recording, *frame) for recording in recordings for frame in recording.frames
-        ]
-        self.scenes = np.array([recording.folder.resolve().name for recording, *_ in self._frames])
-        self._own_classes: frozenset[str] | None = None
 
-    def frame(self, index: int) -> Frame:
-        recording, name, images = self._frames[index]
-        return Frame(
-            name if self._is_single else f"{self.scenes[index]}_{name}", images, recording.rig
-        )
-
-    def annotations(self, index: int) -> Annotations:
-        if self._own_classes is None:
-            categories = self.categories(np.arange(len(self)))
-            self._own_classes = frozenset(name for name in categories if not is_standard(name))
-            if self._own_classes:  # a typo would otherwise pass for background
-                names = ", ".join(map(repr, sorted(self._own_classes)))
-                notice(
-                    f"{self.root}: boxes of {names} are neither vehicles nor pedestrians, but classes of their own."
-                )
-        return Annotations(self._boxes(index), rasters=self._rasters(index))
-
-    def categories(self, indices: Array) -> set[str]:
-        return {
-            name
-            for index in indices
-            if (boxes := self._boxes(index))
-            for name in boxes.categories.tolist()
-        }
-
-    def rasters(self, indices: Array) -> set[str]:
-        return {name for index in indices for name in self._rasters(index)}
-
-    def own_splits(self) -> dict[str, list[str]]:
-        return read_splits(self.root)
-
-    def splits(self) -> dict[str, list[str]]:
-        own = self.own_splits()
-        return own | {
-            name: [name]
-            for name in np.unique(self.scenes).tolist()
-            if name not in own and not self._is_single
-        }
-
-    def _boxes(self, index: int) -> Boxes | None:
-        recording, name, _ = self._frames[index]
-        if not (path := recording.folder / "boxes" / f"{name}.json").is_file():
-            return None
-        rows = read_json(path, list[_Box])
-        numbers = np.array([(*row.centre, *row.size, row.yaw) for row in rows]).reshape(-1, 7)
-        if (
-            not np.isfinite(numbers).all()
-            or (numbers[:, 3:6] <= 0).any()
-            or (np.abs(numbers[:, 6]) > 6.3).any()
-        ):
-            raise InputError(
-                f"{path}: a box needs finite numbers, a positive size, and a yaw in radians"
-            )
-        categories = np.array([standard_category(row.category) for row in rows], str)
-        x, y, z, *_, yaw = numbers.T
-        return Boxes(
-            planar_pose(x, y, yaw, z), numbers[:, 3:6], categories, np.zeros(len(rows), bool)
-        )
-
-    def _rasters(self, index: int) -> dict[str, Raster]:
-        recording, name, _ = self._frames[index]
-        paths = {
-            folder / f"{name}.png": ignored for folder, ignored in recording.raster_folders.items()
-        }
-        return {
-            path.parent.name: Raster(path, ignored)
-            for path, ignored in paths.items()
-            if path.is_file()
-        }
+def _is_video(entry: Path) -> bool:
+    return entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir()
 
 
 def _rig_in(folder: Path) -> Rig | None:
-    return Rig.load(folder / "rig.yaml") if (folder / "rig.yaml").is_file() else None
+    path = folder / "rig.yaml"
+    return Rig.load(path) if path.is_file() else None
 
 
 def _has_cameras(folder: Path, rig: Rig) -> bool:

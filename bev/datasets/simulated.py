@@ -14,11 +14,11 @@ KEYFRAME_SECONDS = 0.5
 def observe(world: World, rig: Rig, name: str = "") -> tuple[Frame, Annotations]:
     scene = world.scene()
     renderings = render_rig(scene, rig)
-    hidden = visible_shares(list(renderings.values()))[scene.labelled] < 0.4
+    visibility = visible_shares(list(renderings.values()))[scene.labelled]
     images = {camera: rendering.image for camera, rendering in renderings.items()}
     depths = {camera: rendering.depth for camera, rendering in renderings.items()}
     return Frame(name, images, rig, scene.world_from_ego), Annotations(
-        replace(scene.boxes(), hidden=hidden), world.map, depths=depths
+        replace(scene.boxes(), visibility=visibility), world.map, depths=depths
     )
 
 

@@ -22,14 +22,16 @@ _POINTERS = {
 
 
 def read_collection(root: Path, folders: Mapping[str, Path]) -> Tables:
-    """`folders` holds the tables by dataset ID. Scenes take their IDs as names, and files are named from `root`."""
+    """`folders` holds the tables by dataset ID.
+
+    Scenes take their IDs as names, and files are named from `root`.
+    """
     parts = [_within(root, name, folder) for name, folder in folders.items()]
     columns = {field.name: _joined(parts, field.name) for field in fields(Tables)}
-    columns["category_names"], category_rows = np.unique(
-        columns["category_names"], return_inverse=True
-    )
+    names, category_rows = np.unique(columns["category_names"], return_inverse=True)
+    columns["category_names"] = names
     columns["box_categories"] = category_rows[columns["box_categories"]]
-    # A token is unique only in its own dataset, and a frame's name becomes the name of its outputs.
+    # A token is unique only in its own dataset, and a frame's outputs are named after it.
     tokens = columns["tokens"]
     _, token_rows, counts = np.unique(tokens, return_inverse=True, return_counts=True)
     if counts.max() > 1:
@@ -41,17 +43,14 @@ def read_collection(root: Path, folders: Mapping[str, Path]) -> Tables:
 def _within(root: Path, name: str, folder: Path) -> Tables:
     tables = read_tables(folder)
     prefix = os.fsencode(folder.parent.relative_to(root).as_posix() + "/")
-    files = {column: getattr(tables, column) for column in _FILE_COLUMNS}
-    files = {
-        column: np.array([file and prefix + file for file in names.tolist()])
-        for column, names in files.items()
-    }
-    is_one_scene = len(np.unique(tables.scenes)) == 1
-    scenes = (
-        np.full(len(tables.scenes), name)
-        if is_one_scene
-        else np.char.add(f"{name}-", tables.scenes)
-    )
+    files = {}
+    for column in _FILE_COLUMNS:
+        names = getattr(tables, column).tolist()
+        files[column] = np.array([prefix + file if file else file for file in names])
+    if len(np.unique(tables.scenes)) == 1:
+        scenes = np.full(len(tables.scenes), name)
+    else:
+        scenes = np.char.add(f"{name}-", tables.scenes)
     return replace(tables, scenes=scenes, **files)
 
 
@@ -61,7 +60,6 @@ def _joined(parts: list[Tables], column: str) -> Array:
         return np.concatenate([[0], *map(np.diff, pieces)]).cumsum()
     if column in _POINTERS:
         lengths = [len(getattr(part, _POINTERS[column])) for part in parts]
-        pieces = [
-            piece + first for piece, first in zip(pieces, np.cumsum(lengths) - lengths, strict=True)
-        ]
+        firsts = np.cumsum(lengths) - lengths
+        pieces = [piece + first for piece, first in zip(pieces, firsts, strict=True)]
     return np.concatenate(pieces)

@@ -1,4 +1,4 @@
-"""Large tables, kept as memory-mapped arrays in the user's cache: they open at once, and processes share them."""
+"""Large tables as memory-mapped arrays in the user's cache: quick to open, and shared."""
 
 import hashlib
 import inspect
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bev.datasets import nuscenes_schema, nuscenes_tables, t4_collection
+from bev.datasets import nuscenes_schema, nuscenes_tables, nuscenes_tracks, t4_collection
 from bev.datasets.nuscenes_layout import Layout
 from bev.datasets.nuscenes_tables import Tables, read_tables
 from bev.datasets.t4_collection import read_collection
@@ -17,8 +17,9 @@ from bev.errors import notice
 from bev.io.files import atomic
 
 _WORTH_CACHING = 20 << 20  # bytes of JSON
-# All the code that decides what an index holds. Categories are stored as spelt, so the class table is no part.
-_READERS = (nuscenes_schema, nuscenes_tables, t4_collection)
+# All the code that decides what an index holds. Categories are stored as they are spelt, so the
+# class table is no part of it.
+_READERS = (nuscenes_schema, nuscenes_tables, nuscenes_tracks, t4_collection)
 
 
 def cached_tables(layout: Layout) -> Tables:
@@ -30,15 +31,13 @@ def cached_tables(layout: Layout) -> Tables:
     stats = {str(path.relative_to(place)): path.stat() for path in files if path.is_file()}
     if sum(stat.st_size for stat in stats.values()) < _WORTH_CACHING:
         return _read(layout)
-    home = Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bev", _digest(place.resolve())
-    )
-    marks = [
+    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    home = Path(caches, "bev", _digest(place.resolve()))
+    versions = [
         (name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()
     ]
-    entry = home / _digest(
-        (marks, [Path(inspect.getfile(reader)).read_bytes() for reader in _READERS])
-    )
+    reader_code = [Path(inspect.getfile(reader)).read_bytes() for reader in _READERS]
+    entry = home / _digest((versions, reader_code))
     try:
         return _mapped(entry)
     except (OSError, ValueError, EOFError):
@@ -48,7 +47,8 @@ def cached_tables(layout: Layout) -> Tables:
         return _mapped(entry)
     except OSError as error:
         notice(
-            f"Cannot keep an index in {home} ({error.strerror}); set XDG_CACHE_HOME to open this data faster."
+            f"Cannot keep an index in {home} ({error.strerror}); "
+            "set XDG_CACHE_HOME to open this data faster."
         )
         return tables
 
@@ -63,12 +63,8 @@ def _digest(value: object) -> str:
 
 
 def _mapped(entry: Path) -> Tables:
-    return Tables(
-        *(
-            np.asarray(np.load(entry / f"{field.name}.npy", mmap_mode="r"))
-            for field in fields(Tables)
-        )
-    )
+    files = (entry / f"{column.name}.npy" for column in fields(Tables))
+    return Tables(*(np.asarray(np.load(file, mmap_mode="r")) for file in files))
 
 
 def _store(tables: Tables, entry: Path) -> None:

@@ -64,7 +64,7 @@ class Scene:
         poses = self.poses[self.labelled]
         poses[:, 2, 3] += sizes[:, 2] / 2
         categories = np.array([self.things[index].category for index in self.labelled], str)
-        return Boxes(poses, sizes, categories, np.zeros(len(sizes), bool))
+        return Boxes(poses, sizes, categories)
 
     @cached_property
     def _shadows(self) -> tuple[Array, Array]:

@@ -237,7 +237,7 @@ def test_timestamps_in_another_unit(tmp_path, caplog, factor, gap, message):
     tables = make_tables()
     for sample in tables["sample"]:
         sample["timestamp"] *= factor
-    times = opened(tmp_path, tables).track()[0]
+    times = opened(tmp_path, tables).ego_poses()[0]
     assert times[1] - times[0] == pytest.approx(gap, rel=1e-4)
     assert re.search(message, caplog.text) if message else not caplog.text
 

@@ -18,7 +18,7 @@ def labels(protocol, world_from_ego=None):
     frame = Frame("", {}, ring_rig(), np.eye(4) if world_from_ego is None else world_from_ego)
     return draw_labels(
         frame,
-        Annotations(Boxes(poses, sizes, categories, np.array([False, True, False]))),
+        Annotations(Boxes(poses, sizes, categories, np.array([1, 0.39, 0.4]))),
         class_table(CLASSES),
         Grid(),
         PROTOCOLS[protocol],

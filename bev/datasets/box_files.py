@@ -1,0 +1,51 @@
+"""Box labels as JSON: one file a frame, in the ego frame."""
+
+import hashlib
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from bev.errors import concerning
+from bev.io.documents import read_json
+from bev.structures.boxes import NO_ID, Boxes
+
+_ID_BYTES = 7  # so that any id fits a signed 64-bit integer
+
+
+class _Box(msgspec.Struct):
+    category: str
+    centre: tuple[float, float, float]
+    size: tuple[float, float, float]  # length, width, height
+    yaw: float
+    id: int | str | None = None
+    velocity: tuple[float, float] | None = None  # m/s over the ground, along the ego's x and y
+    score: float | None = None
+
+
+def read_boxes(path: Path) -> Boxes:
+    """An `id` that several boxes of the file share identifies none of them."""
+    rows = read_json(path, list[_Box])
+    ids = [_number_of(row.id) for row in rows]
+    uses = Counter(ids)
+    with concerning(path):
+        return Boxes.of(
+            centres=[row.centre for row in rows],
+            sizes=[row.size for row in rows],
+            yaws=[row.yaw for row in rows],
+            categories=[row.category for row in rows],
+            ids=[number if uses[number] == 1 else NO_ID for number in ids],
+            velocities=[row.velocity or (np.nan, np.nan) for row in rows],
+            scores=[np.nan if row.score is None else row.score for row in rows],
+        )
+
+
+def _number_of(identity: int | str | None) -> int:
+    """Labelling tools name tracks by text too. A digest is the same in every frame's file."""
+    text = "" if identity is None else str(identity)
+    if text in ("", str(NO_ID)):
+        return NO_ID
+    if text.isdecimal() and int(text) < 256**_ID_BYTES:
+        return int(text)
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=_ID_BYTES).digest(), "big")
