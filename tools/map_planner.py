@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from bev.arrays import Array
 from bev.cli.shared import print_table
-from bev.evaluation.evaluate import PlannerComparison
+from bev.evaluation.plan_scores import PlannerComparison
 from bev.geometry.footprint import Footprint, headings_along
 from bev.geometry.grid import Grid
 from bev.io.configs import override

@@ -1,8 +1,8 @@
-"""Scoring a model under every protocol in one pass."""
+"""`bev.evaluate`: scoring a model, a function or saved predictions under every protocol at once."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,158 +10,159 @@ import numpy as np
 from bev.arrays import Array
 from bev.datasets.dataset import Dataset
 from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
-from bev.datasets.opening import refuse_broken_images
+from bev.datasets.opening import open_dataset, refuse_broken_images
 from bev.datasets.splits import scoring_name
-from bev.evaluation.iou import iou, overlap_counts
-from bev.evaluation.plan_scores import PlanScores
-from bev.evaluation.saved import SavedPredictions
+from bev.errors import InputError
+from bev.evaluation.plan_scores import PlannerComparison
+from bev.evaluation.predictor import Predictor
+from bev.evaluation.saved import SavedPredictions, holds_predictions
+from bev.evaluation.subjects import Classes, Subject, frames_for, open_subject
+from bev.evaluation.tally import Tally
 from bev.geometry.grid import Grid
-from bev.liftsplat.model import Model
-from bev.planning.baselines import blind_scores
-from bev.planning.driven import TIMES, DrivenPaths
-from bev.planning.templates import nearest_templates
+from bev.planning.driven import DrivenPaths
 from bev.progress import progress
 from bev.ranks import gather, rank, world_size
-from bev.structures.classes import ClassTable, MapClass, names_of
+from bev.structures.classes import ClassTable, names_of
 from bev.structures.frame import Frame
+from bev.structures.result import Result
 
-THRESHOLD = 0.5
-Predictor = Model | SavedPredictions
+THRESHOLD = 0.5  # a cell of higher probability counts as predicted
+DEFAULT_PROTOCOL = "exact"  # for a predictor that does not say which it was trained under
+
+Change = Callable[[int, Frame], Frame]  # given a frame's index too
 
 
-class PlannerComparison:
-    """Planners that rank the same templates, beside the camera-free baselines and the driver."""
+def evaluate(
+    model: Subject | str | Path,
+    data: str | Path | Dataset,
+    split: str = "",
+    *,
+    classes: Classes = (),
+    grid: Grid | None = None,
+) -> dict[str, Any]:
+    """Score maps against a dataset's labels. Under `torchrun`, each process scores its share.
 
-    def __init__(self, templates: Array, grid: Grid) -> None:
-        self._templates, self._frames = templates, 0
-        self._scores: dict[str, PlanScores] = defaultdict(lambda: PlanScores(TIMES, grid))
+    Args:
+        model: a model from `bev.load`, the path of saved predictions, or any function of a
+            `Frame`. A function returns probabilities, as a `Result`, a mapping of (rows, columns)
+            layers by class, or one (classes, rows, columns) array or tensor.
+        data: a labelled dataset, or its path.
+        split: by default the data's validation split, else everything.
+        classes: those to score, by default all. They also name an array's layers, in order.
+        grid: of a function's plain arrays, if it is not the default one.
 
-    def add(
-        self,
-        rankings: dict[str, Array],
-        ego_state: Array,
-        driven: Array,
-        layers: dict[MapClass, Array],
-    ) -> None:
-        """`layers` are the true labels by class."""
-        objects = [
-            layer == 1
-            for entry, layer in layers.items()
-            if entry.role == "obstacle" and not entry.is_flat
-        ]
-        surfaces = [layer != 0 for entry, layer in layers.items() if entry.role == "surface"]
-        truth = (
-            np.any(objects, axis=0) if objects else None,
-            np.any(surfaces, axis=0) if surfaces else None,
-        )
-        nearest = nearest_templates(driven[None], self._templates)[0]
-        for name, scores in (rankings | blind_scores(self._templates, ego_state)).items():
-            self._scores[name].add_ranking(scores, nearest)
-            self._scores[name].add_path(self._templates[scores.argmax()], driven, *truth)
-        self._scores["driver"].add_path(driven, driven, *truth)
-        self._frames += 1
-
-    def report(self) -> dict[str, Any]:
-        """Over the frames of every process."""
-        shares = [share for share in gather(dict(self._scores)) if share]
-        planners = {
-            name: PlanScores.means(*(share[name] for share in shares)) for name in shares[0]
-        }
-        return {
-            "frames": sum(gather(self._frames)),
-            "templates": len(self._templates),
-            "scores": planners,
-        }
+    Returns:
+        What `bev eval --json` prints, as in `scores["iou"]["exact"]["vehicle"]`.
+    """
+    if isinstance(model, (str, Path)):
+        if not holds_predictions(Path(model)):
+            raise InputError(f"{model}: no saved predictions; open weights with bev.load first")
+        model = SavedPredictions(Path(model))
+    dataset = open_dataset(data)
+    return evaluate_all([model], dataset, split, classes, grid)[0].scores
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    report: dict[str, Any]
-    indices: Array
-    table: ClassTable  # of the classes that were scored
-    counts: Array  # (frames, protocols, classes, bands, 2): see `overlap_counts`
+    """A predictor's scores, with what a report needs in order to draw their frames."""
+
+    predictor: Predictor
+    table: ClassTable  # the classes that were scored
+    indices: Array  # (frames,) in the dataset, in the order of `scores["by_frame"]`
+    scores: dict[str, Any]
 
 
-def evaluate(model: Predictor, dataset: Dataset, split: str = "") -> dict[str, Any]:
-    """`split` defaults to the data's validation split, else to everything."""
-    return evaluation(model, dataset, split).report
-
-
-def evaluation(
-    model: Predictor,
+def evaluate_all(
+    subjects: Sequence[Subject],
     dataset: Dataset,
     split: str = "",
-    change: Callable[[int, Frame], Frame] | None = None,
-) -> Evaluation:
-    """`change` alters each frame before the model sees it. Under `torchrun`, each process scores its share."""
+    classes: Classes = (),
+    grid: Grid | None = None,
+    change: Change | None = None,
+) -> list[Evaluation]:
+    """Score several subjects on the same frames. `change` alters each frame before they see it."""
     split = split or scoring_name(dataset)
-    indices = dataset.select(split, images=isinstance(model, Model))
-    if isinstance(model, SavedPredictions) and not all(
-        model.holds(dataset.frame(index)) for index in indices
-    ):
-        # They may have been made from a partial download, which is then scored as it was predicted.
-        indices = dataset.select(
-            split, images=any(map(dataset.has_images, dataset.scenes_of(split)))
-        )
-    own = np.array_split(indices, world_size())[rank()]
-    if isinstance(model, Model):
-        refuse_broken_images(dataset, own)
-    table = labelled_classes(dataset, indices, model.table)
-    classes = names_of(table)
-    track = None if model.templates is None else dataset.ego_poses()
-    driven = DrivenPaths.of(*track, dataset.scenes) if track else None
-    plannable = driven.complete if driven else np.zeros(len(dataset), bool)
-    planners = None if model.templates is None else PlannerComparison(model.templates, model.grid)
-    band_names, bands = _distance_bands(model.grid)
+    indices, reads_images = frames_for(subjects, dataset, split)
+    if reads_images:
+        refuse_broken_images(dataset, _own_share(indices))
 
-    counts = np.zeros((len(own), len(PROTOCOLS), len(classes), len(band_names), 2), np.int64)
-    for place, index in enumerate(progress(own, "Scoring")):
-        frame, truth = dataset.frame(index), dataset.annotations(index)
-        ego_state = driven.ego_states[index] if driven and plannable[index] else None
-        result = model.predict_frame(change(index, frame) if change else frame, ego_state)
-        predicted = np.stack([result[name] > THRESHOLD for name in classes])
-        labels = {
-            name: draw_labels(frame, truth, table, model.grid, rule)
-            for name, rule in PROTOCOLS.items()
+    # All are opened first, so that a fault in the last shows before any is scored.
+    first = dataset.frame(indices[0])
+    opened = [open_subject(subject, first, classes, grid) for subject in subjects]
+    tables = [labelled_classes(dataset, indices, wanted) for _, wanted in opened]
+
+    evaluations = []
+    for (predictor, _), table in zip(opened, tables, strict=True):
+        scores = {
+            "split": split,
+            "frames": len(indices),
+            "trained_on": predictor.trained_on,
+            "protocol": predictor.protocol or DEFAULT_PROTOCOL,
+            **_score_frames(predictor, table, dataset, _own_share(indices), change),
         }
-        counts[place] = [
-            overlap_counts(predicted, each, bands, len(band_names)) for each in labels.values()
-        ]
-        if planners and driven and ego_state is not None and result.template_scores is not None:
-            layers = dict(zip(table, labels["exact"], strict=True))
-            planners.add(
-                {"model": result.template_scores}, ego_state, driven.futures[index], layers
+        evaluations.append(Evaluation(predictor, table, indices, scores))
+    return evaluations
+
+
+def thresholded(result: Result, table: ClassTable) -> Array:
+    """(classes, rows, columns) bool: where each class of the table is predicted."""
+    return np.stack([result[entry.name] > THRESHOLD for entry in table])
+
+
+def _own_share(indices: Array) -> Array:
+    return np.array_split(indices, world_size())[rank()]
+
+
+def _score_frames(
+    predictor: Predictor, table: ClassTable, dataset: Dataset, indices: Array, change: Change | None
+) -> dict[str, Any]:
+    """The scores of these frames, together with those of the other processes."""
+    tally = Tally(names_of(table), predictor.grid)
+    planning = _Planning(predictor, dataset)
+    for index in progress(indices, "Scoring"):
+        frame = dataset.frame(index)
+        given = change(index, frame) if change else frame
+        result = predictor.predict_frame(given, planning.ego_state(index))
+
+        annotations = dataset.annotations(index)
+        labels = {
+            name: draw_labels(frame, annotations, table, predictor.grid, protocol)
+            for name, protocol in PROTOCOLS.items()
+        }
+        scene = str(dataset.scenes[index])
+        tally.add(frame, scene, dataset.conditions(index), thresholded(result, table), labels)
+        # A collision is with an object's true outline, whichever protocol trained the model.
+        planning.add(index, result, table, labels["exact"])
+
+    total, *others = gather(tally)
+    for other in others:
+        total.extend(other)
+    return total.scores() | planning.scores()
+
+
+class _Planning:
+    """A model's ranking of its templates, on the frames that have a past and a future."""
+
+    def __init__(self, predictor: Predictor, dataset: Dataset) -> None:
+        self._planners: PlannerComparison | None = None
+        self._plannable = np.zeros(len(dataset), bool)
+        if predictor.templates is not None and (poses := dataset.ego_poses()):
+            self._planners = PlannerComparison(predictor.templates, predictor.grid)
+            self._driven = DrivenPaths.of(*poses, dataset.scenes)
+            self._plannable = self._driven.complete
+
+    def ego_state(self, index: int) -> Array | None:
+        return self._driven.ego_states[index] if self._plannable[index] else None
+
+    def add(self, index: int, result: Result, table: ClassTable, labels: Array) -> None:
+        if self._planners and self._plannable[index] and result.template_scores is not None:
+            self._planners.add(
+                {"model": result.template_scores},
+                self._driven.ego_states[index],
+                self._driven.futures[index],
+                dict(zip(table, labels, strict=True)),
             )
-    counts = np.concatenate(gather(counts))
 
-    def by_protocol(chosen: Array) -> dict[str, dict[str, float]]:
-        return {name: iou(classes, chosen[:, place]) for place, name in enumerate(PROTOCOLS)}
-
-    conditions = [dataset.conditions(index) for index in indices]
-    frames_in = {
-        name: np.array([name in each for each in conditions]) for name in ("day", "night", "rain")
-    }
-    report = {
-        "split": split,
-        "frames": len(indices),
-        "trained_on": model.trained_on,
-        "iou": by_protocol(counts),
-    }
-    report["by_distance"] = {
-        name: by_protocol(counts[..., [band], :]) for band, name in enumerate(band_names)
-    }
-    report["by_condition"] = {
-        name: by_protocol(counts[chosen]) for name, chosen in frames_in.items() if chosen.any()
-    }
-    if planners and plannable[indices].any():
-        report["planning"] = planners.report()
-    return Evaluation(report, indices, table, counts)
-
-
-def _distance_bands(grid: Grid) -> tuple[list[str], Array]:
-    """Five rings around the ego; the last takes in the corners."""
-    width = max(map(abs, (*grid.x, *grid.y))) / 5
-    names = [f"{width * band:g} to {width * (band + 1):g} m" for band in range(4)] + [
-        f"over {width * 4:g} m"
-    ]
-    return names, np.minimum(np.linalg.norm(grid.centres(), axis=2) // width, 4).astype(int)
+    def scores(self) -> dict[str, Any]:
+        report = self._planners.report() if self._planners else None
+        return {"planning": report} if report and report["frames"] else {}

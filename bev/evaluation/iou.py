@@ -1,4 +1,4 @@
-"""Intersection over union, summed over a split and divided once."""
+"""Intersection over union: IoU = TP / (TP + FP + FN), with the cells summed over a split first."""
 
 from collections.abc import Sequence
 
@@ -6,40 +6,54 @@ import numpy as np
 
 from bev.arrays import Array
 
+OUTCOMES = ("true_positive", "false_positive", "false_negative")
 
-def overlap_counts(
-    predicted: Array, labels: Array, bands: Array | None = None, band_count: int = 1
+
+def outcomes(predicted: Array, label: Array) -> tuple[Array, Array, Array]:
+    """A mask for each of `OUTCOMES`. A label other than 0 or 1 is ignored: it is in none."""
+    present = label == 1
+    return predicted & present, predicted & (label == 0), ~predicted & present
+
+
+def count_outcomes(
+    predicted: Array, labels: Array, regions: Array | None = None, region_count: int = 1
 ) -> Array:
-    """(classes, bands, 2): the cells of the intersection and of the union, in each band of the grid.
+    """(classes, regions, 3): the cells of each of `OUTCOMES`.
 
-    `predicted` and `labels` are (classes, ...). Labels other than 0 and 1 are ignored.
+    Args:
+        predicted: (classes, ...) bool.
+        labels: (classes, ...).
+        regions: (...) each cell's region, from 0 to `region_count` - 1. By default all are one.
     """
-    bands = np.zeros(labels.shape[1:], int) if bands is None else bands
-    counts = np.zeros((len(labels), band_count, 2), np.int64)
-    for own, guess, label in zip(counts, predicted, labels, strict=True):
-        truth = label == 1
-        for kind, cells in enumerate((guess & truth, truth | (guess & (label == 0)))):
-            own[:, kind] = np.bincount(bands[cells], minlength=band_count)
+    if regions is None:
+        regions = np.zeros(labels.shape[1:], int)
+    counts = np.zeros((len(labels), region_count, len(OUTCOMES)), np.int64)
+    for class_counts, layer, label in zip(counts, predicted, labels, strict=True):
+        for outcome, cells in enumerate(outcomes(layer, label)):
+            class_counts[:, outcome] = np.bincount(regions[cells], minlength=region_count)
     return counts
 
 
 def iou(classes: Sequence[str], counts: Array) -> dict[str, float]:
-    """From counts of (..., classes, bands, 2). A class that was neither present nor predicted has no score."""
-    totals = np.moveaxis(counts, -3, 0).reshape(len(classes), -1, 2).sum(axis=1).tolist()
-    return {
-        name: overlap / union
-        for name, (overlap, union) in zip(classes, totals, strict=True)
-        if union
-    }
+    """From (classes, 3) counts. A class that was neither present nor predicted has no score."""
+    scores = {}
+    for name, (hits, false_alarms, misses) in zip(classes, counts.tolist(), strict=True):
+        union = hits + false_alarms + misses
+        if union:
+            scores[name] = hits / union
+    return scores
 
 
 class IoU:
+    """The IoU of each class, over all the maps that are added."""
+
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes = classes
-        self._counts = np.zeros((len(classes), 1, 2), np.int64)
+        self._counts = np.zeros((len(classes), len(OUTCOMES)), np.int64)
 
     def add(self, predicted: Array, labels: Array) -> None:
-        self._counts += overlap_counts(predicted, labels)
+        """Both are (classes, ...); `predicted` is bool."""
+        self._counts += count_outcomes(predicted, labels)[:, 0]
 
     def scores(self) -> dict[str, float]:
         return iou(self._classes, self._counts)

@@ -1,82 +1,137 @@
-"""One HTML file with an evaluation's scores, its plots, and its best and worst frames."""
+"""One HTML file with the scores of one or several runs, and pictures of what they learned."""
 
 from pathlib import Path
 
 import numpy as np
 
-from bev.arrays import Array
 from bev.datasets.dataset import Dataset
-from bev.datasets.labels import PROTOCOLS, draw_labels
-from bev.errors import InputError
-from bev.evaluation.evaluate import Evaluation, Predictor
-from bev.evaluation.iou import iou
+from bev.datasets.labels import PROTOCOLS
+from bev.evaluation.comparison import BREAKDOWNS, Columns, Comparison
+from bev.evaluation.report_frames import add_depth, add_frames, frame_title
 from bev.io.files import write_bytes
-from bev.structures.classes import ClassTable, names_of
-from bev.viz.maps import draw_map
 from bev.viz.page import Page
-from bev.viz.panels import camera_sheet, side_by_side
-from bev.viz.plots import draw_bars
-from bev.viz.previews import previews
+from bev.viz.plots import draw_bars, draw_lines, series_colours
 
-_SHOWN = 3  # frames at each end
+_FRAME_CHART_INCHES = (11.0, 2.8)
+_EXPLANATIONS = {
+    "by_distance": "In rings around the ego.",
+    "by_condition": "As the scenes' descriptions name them.",
+    "by_camera": "The map from all the cameras, on the cells in each one's field of view.",
+}
 
 
-def write_report(
-    path: Path, title: str, model: Predictor, dataset: Dataset, done: Evaluation
-) -> None:
-    report, page = done.report, Page(title)
-    page.text(
-        f"{dataset.root.resolve().name}, split '{report['split']}', {report['frames']} frames."
-    )
-    page.text(f"Trained on: {report['trained_on']}.")
-    page.text("IoU by protocol", "h2")
-    page.table(report["iou"])
-    for key in ("by_distance", "by_condition"):
-        if groups := {name: scores["exact"] for name, scores in report[key].items()}:
-            page.text(heading := f"IoU {key.replace('_', ' ')}, exact protocol", "h2")
-            page.picture(draw_bars(groups, "IoU"), heading, "png")
-            page.table(groups)
-    if "planning" in report:
-        page.text(f"Planning, on {report['planning']['frames']} frames", "h2")
-        page.table(report["planning"]["scores"])
-
-    by_frame = [
-        iou(names_of(done.table), counts[list(PROTOCOLS).index("exact")]) for counts in done.counts
-    ]
-    order = sorted(
-        (place for place, each in enumerate(by_frame) if each),
-        key=lambda place: np.mean([*by_frame[place].values()]),
-    )
-    for heading, places in (
-        ("Best frames", order[::-1][:_SHOWN]),
-        ("Worst frames", order[:_SHOWN]),
-    ):
-        page.text(heading, "h2")
-        page.text("By their mean IoU over the classes: the cameras, the prediction, and the truth.")
-        for place in places:
-            index = done.indices[place]
-            scores = ", ".join(f"{name} {score:.2f}" for name, score in by_frame[place].items())
-            page.text(
-                caption := f"{dataset.scenes[index]}, {dataset.frame(index).name}: {scores}", "h4"
-            )
-            page.picture(_draw_frame(model, dataset, index, done.table), caption)
+def write_report(path: Path, comparison: Comparison, dataset: Dataset) -> None:
+    """The few frames that it draws are predicted again; the scores need no further pass."""
+    page = Page(" and ".join(comparison.runs))
+    _add_summary(page, comparison, dataset)
+    _add_overall(page, comparison)
+    for protocol in comparison.protocols:
+        _add_precision_and_recall(page, comparison, protocol)
+        for key in BREAKDOWNS:
+            _add_breakdown(page, comparison, key, protocol)
+        _add_by_frame(page, comparison, protocol)
+    _add_planning(page, comparison)
+    add_frames(page, comparison, dataset)
+    add_depth(page, comparison, dataset)
     write_bytes(path, page.encoded())
 
 
-def _draw_frame(model: Predictor, dataset: Dataset, index: int, table: ClassTable) -> Array:
-    frame, classes = dataset.frame(index), names_of(table)
-    result, labels = (
-        model.predict_frame(frame),
-        draw_labels(frame, dataset.annotations(index), table, model.grid, PROTOCOLS["exact"]),
-    )
-    layers = {name: result[name] for name in classes}, dict(zip(classes, labels == 1, strict=True))
-    try:
-        images = previews(frame)
-    except InputError:  # saved predictions are scored without the images
-        images = {}
-    return side_by_side(
-        [
-            camera_sheet(images, frame.rig, 260),
-            *(draw_map(each, model.grid, 360) for each in layers),
-        ]
-    )
+def _add_summary(page: Page, comparison: Comparison, dataset: Dataset) -> None:
+    scores = comparison.first.scores
+    source = dataset.root.resolve().name
+    page.text(f"{source}, split '{scores['split']}', {scores['frames']} frames.")
+    columns = {}
+    for name, run in comparison.runs.items():
+        grid = run.predictor.grid
+        columns[name] = {
+            "Trained on": run.predictor.trained_on,
+            "Trained under": run.predictor.protocol or "unknown",
+            "Grid": f"{grid.shape[0]} x {grid.shape[1]} cells of {grid.cell:g} m",
+        }
+    page.table(columns)
+    for caveat in comparison.caveats():
+        page.text(caveat)
+
+
+def _add_overall(page: Page, comparison: Comparison) -> None:
+    page.text("IoU by protocol", "h2")  # `bev.io.output_kinds` knows a report by this heading
+    if len(comparison.runs) == 1:
+        page.table(comparison.first.scores["iou"])
+        return
+    with page.row(wrapping=True):
+        for protocol in dict.fromkeys([*comparison.protocols, *PROTOCOLS]):
+            page.table(comparison.overall(protocol), protocol)
+
+
+def _add_precision_and_recall(page: Page, comparison: Comparison, protocol: str) -> None:
+    """Precision = TP / (TP + FP), and recall = TP / (TP + FN)."""
+    columns = {}
+    for heading, error in {"precision": "false_positive", "recall": "false_negative"}.items():
+        by_run: Columns = {name: {} for name in comparison.runs}
+        for name, run in comparison.runs.items():
+            for class_name, cells in run.scores["cells"][protocol].items():
+                if total := cells["true_positive"] + cells[error]:
+                    by_run[name][class_name] = cells["true_positive"] / total
+        columns[heading] = comparison.rows(by_run)
+    page.text(f"Precision and recall of cells, {protocol} protocol", "h2")
+    page.table(columns)
+
+
+def _add_breakdown(page: Page, comparison: Comparison, key: str, protocol: str) -> None:
+    groups = comparison.breakdown(key, protocol)
+    if not groups:
+        return
+    page.text(f"IoU {key.replace('_', ' ')}, {protocol} protocol", "h2")
+    page.text(_EXPLANATIONS[key])
+    table = comparison.breakdown_table(key, protocol)
+    if len(comparison.runs) == 1:
+        page.picture(draw_bars(table, "IoU"), "All classes")
+    else:
+        colours = series_colours(list(comparison.runs))
+        with page.row(wrapping=True):
+            for name in comparison.classes:
+                bars = {group: _of_class(by_run, name) for group, by_run in groups.items()}
+                if any(bars.values()):
+                    page.picture(draw_bars(bars, "IoU", colours), name)
+    page.table(table)
+
+
+def _of_class(by_run: Columns, name: str) -> dict[str, float]:
+    return {run: scores[name] for run, scores in by_run.items() if name in scores}
+
+
+def _add_by_frame(page: Page, comparison: Comparison, protocol: str) -> None:
+    page.text(f"IoU by frame, {protocol} protocol", "h2")
+    means = comparison.frame_means(protocol)  # (runs, frames)
+    numbers = np.arange(1, means.shape[1] + 1)
+    lines = dict(zip(comparison.runs, means, strict=True))
+    chart = draw_lines(numbers, lines, "frame", "mean IoU", _FRAME_CHART_INCHES)
+    classes = comparison.shared_classes or comparison.classes
+    page.picture(chart, f"The mean over {', '.join(classes)}")
+
+    titles = [frame_title(comparison, position) for position in range(len(numbers))]
+    columns: dict[str, dict[str, float | str]] = {
+        "number": dict(zip(titles, map(str, numbers), strict=True))
+    }
+    for class_name in comparison.classes:
+        for name, run in comparison.runs.items():
+            by_frame = (frame["iou"][protocol] for frame in run.scores["by_frame"])
+            columns[comparison.row_name(class_name, name)] = {
+                title: scores[class_name]
+                for title, scores in zip(titles, by_frame, strict=True)
+                if class_name in scores
+            }
+    with page.folded("Every frame's scores"):
+        page.table({heading: cells for heading, cells in columns.items() if cells})
+
+
+def _add_planning(page: Page, comparison: Comparison) -> None:
+    planning = {
+        name: run.scores["planning"]
+        for name, run in comparison.runs.items()
+        if "planning" in run.scores
+    }
+    if planning:
+        page.text("Planning", "h2")
+    for name, scores in planning.items():
+        page.table(scores["scores"], f"{name}, on {scores['frames']} frames")

@@ -5,31 +5,35 @@ import numpy as np
 
 from bev.arrays import Array
 
+_PERCENTILE = 99  # of the values, which gets the strongest colour
+_SAMPLES = 20_000  # enough to find it
+
 
 def draw_scalars(values: Array, largest: float | None = None) -> Array:
-    """From blue at 0 to red at `largest`; by default that is the 99th percentile."""
+    """(rows, columns) from blue at 0 to red at `largest`, by default the 99th percentile."""
     known = np.isfinite(values)
-    levels = np.where(known, values, 0) * (255 / (largest or _typical_largest(values[known])))
-    colours = cv2.applyColorMap(levels.clip(0, 255).astype(np.uint8), cv2.COLORMAP_TURBO)
-    return colours[..., ::-1] * known[..., None]
+    largest = largest or _typical_largest(values[known])
+    levels = np.where(known, values, 0) * (255 / largest)
+    bgr = cv2.applyColorMap(levels.clip(0, 255).astype(np.uint8), cv2.COLORMAP_TURBO)
+    return bgr[..., ::-1] * known[..., None]
 
 
 def draw_flow(flow: Array, fastest: float | None = None) -> Array:
-    """The colour wheel: red is to the right, yellow-green down, cyan to the left, violet up; white is still."""
+    """(rows, columns, 2) on the colour wheel, at full saturation from `fastest` pixels.
+
+    Red is to the right, yellow-green down, cyan to the left and violet up. White is still.
+    """
     known = np.isfinite(flow).all(axis=2)
-    speed, heading = cv2.cartToPolar(
-        *cv2.split(np.nan_to_num(flow).astype(np.float32)), angleInDegrees=True
-    )
-    saturation = (speed / (fastest or _typical_largest(speed[known]))).clip(0, 1).astype(np.float32)
-    colours = cv2.cvtColor(
-        cv2.merge([heading, saturation, known.astype(np.float32)]), cv2.COLOR_HSV2RGB
-    )
-    return (255 * colours).astype(np.uint8)
+    across, down = cv2.split(np.nan_to_num(flow).astype(np.float32))
+    speed, hue = cv2.cartToPolar(across, down, angleInDegrees=True)
+    fastest = fastest or _typical_largest(speed[known])
+    saturation = (speed / fastest).clip(0, 1).astype(np.float32)
+    hsv = cv2.merge([hue, saturation, known.astype(np.float32)])
+    return (255 * cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)).astype(np.uint8)
 
 
 def _typical_largest(values: Array) -> float:
-    return (
-        max(float(np.percentile(values[:: len(values) // 20_000 + 1], 99)), 1e-6)
-        if len(values)
-        else 1.0
-    )
+    if not len(values):
+        return 1.0
+    sample = values[:: len(values) // _SAMPLES + 1]
+    return max(float(np.percentile(sample, _PERCENTILE)), 1e-6)

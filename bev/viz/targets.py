@@ -9,19 +9,19 @@ from bev.viz.maps import EGO_COLOUR
 from bev.viz.panels import write
 from bev.viz.plans import draw_pixel_paths
 
+_CAPTION_GAP = 5  # pixels above the target
+_FIRST_TEXT_ROW = 12  # any higher, and the caption would leave the image
+
 
 def draw_targets(image: Array, targets: Iterable[tuple[list[Array], str]]) -> Array:
-    """Each target is its outlines, as complex pixels from the outermost in, and a caption."""
+    """Each target is its outlines, as complex pixels u + iv, outermost first; and a caption."""
     picture = image.copy()
     for outlines, caption in targets:
         for outline in outlines:
-            draw_pixel_paths(
-                picture, np.append(outline, outline[0])[None, :, None].view(np.float64), EGO_COLOUR
-            )
-        write(
-            picture,
-            caption,
-            (int(outlines[0].real.min()), max(int(outlines[0].imag.min()) - 5, 12)),
-            EGO_COLOUR,
-        )
+            closed = np.append(outline, outline[0])
+            pixels = np.column_stack([closed.real, closed.imag])
+            draw_pixel_paths(picture, pixels[None], EGO_COLOUR)
+        left = int(outlines[0].real.min())
+        top = int(outlines[0].imag.min())
+        write(picture, caption, (left, max(top - _CAPTION_GAP, _FIRST_TEXT_ROW)), EGO_COLOUR)
     return picture

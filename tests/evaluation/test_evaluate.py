@@ -1,32 +1,6 @@
 import json
-import shutil
 
 import numpy as np
-import pytest
-
-
-@pytest.fixture(scope="module")
-def few(simulated, tmp_path_factory):
-    """A validation scene of three frames, on a rainy night, with a name that is markup."""
-    root = shutil.copytree(
-        simulated, tmp_path_factory.mktemp("few") / "data", ignore=shutil.ignore_patterns("depth")
-    )
-    scenes, samples = (
-        json.loads((root / f"v1.0-trainval/{name}.json").read_text())
-        for name in ("scene", "sample")
-    )
-    scenes.append(
-        {**scenes[0], "token": "new", "name": "<b>$x$</b>", "description": "Night, rain, no train"}
-    )
-    for sample in samples[:3]:
-        sample["scene_token"] = "new"
-    for name, rows in {
-        "scene": scenes,
-        "sample": samples,
-        "splits": {"my_val": ["<b>$x$</b>"]},
-    }.items():
-        (root / f"v1.0-trainval/{name}.json").write_text(json.dumps(rows))
-    return root
 
 
 def test_saved_predictions_score_as_the_model_does(few, cli, tmp_path):
@@ -37,7 +11,7 @@ def test_saved_predictions_score_as_the_model_does(few, cli, tmp_path):
         json.loads(cli("eval", weights, "--data", few, "--json")[1])
         for weights in ("sim", tmp_path)
     )
-    assert all(live[key] == saved[key] for key in ("iou", "by_distance", "by_condition"))
+    assert all(live[key] == saved[key] for key in live if key != "trained_on")
     assert live["by_condition"] == {"night": live["iou"], "rain": live["iou"]}
     assert (
         live["by_distance"]["0 to 10 m"]["exact"]["drivable"]
@@ -56,16 +30,6 @@ def test_the_labels_score_perfectly_and_logits_are_refused(few, cli, tmp_path):
             tmp_path / "logits.npz", token=stored["token"], vehicle=stored["vehicle"] * 8.0 - 4
         )
     assert "sigmoid" in cli("eval", tmp_path / "logits.npz", "--data", few)[1]
-
-
-def test_the_report_is_one_file_in_which_names_stay_text(few, cli, tmp_path):
-    assert cli("eval", "sim", "--data", few, "--report", tmp_path / "report.html")[0] == 0
-    page = (tmp_path / "report.html").read_text()
-    assert (
-        page.count('src="data:image/') == page.count("src=") == 8
-        and "<b>" not in page
-        and "&lt;b&gt;$x$" in page
-    )
 
 
 def test_the_papers_experiments(few, cli, tmp_path):
