@@ -1,44 +1,65 @@
-"""The import rules of docs/architecture.md."""
+"""Which files need PyTorch, and what the library leaves as it was. import-linter holds the rules."""
 
-import ast
 import subprocess
 import sys
-from pathlib import Path
 
 import bev
 
-ORDER = "cli pipelines training export liftsplat videodepth flow stereo nn ops".split()
-ORDER += "runtime planning metrics datasets sim viz geometry".split()
-TORCH_FREE = ["flow", "stereo", *ORDER[ORDER.index("runtime") :]]
-PACKAGE = Path(bev.__file__).parent
 
-
-def test_imports_point_down():
-    upward = set()
-    for path in PACKAGE.glob("*/*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            parts = (node.module or "").split(".") if isinstance(node, ast.ImportFrom) else []
-            if parts[:1] == ["bev"] and parts[1] in ORDER[: ORDER.index(path.parent.name)]:
-                upward.add((f"{path.parent.name}.{path.stem}", parts[1]))
-    assert upward == {("runtime.model", "liftsplat")}
+def run(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def loaded_after(code):
-    program = f"import sys\n{code}\nprint(*sys.modules)"
-    return subprocess.run(
-        [sys.executable, "-c", program], check=True, capture_output=True, text=True
-    ).stdout.split()
+    return set(run(f"import sys\n{code}\nprint(*sys.modules)").split())
 
 
-def test_the_bottom_group_imports_no_torch():
-    modules = [
-        f"bev.{layer}.{path.stem}"
-        for layer in TORCH_FREE
-        for path in (PACKAGE / layer).glob("[!_]*.py")
-    ]
-    modules = [name for name in modules if not name.endswith((".network", ".task", ".checkpoints"))]
-    assert not {"torch", "scipy", "matplotlib"} & set(loaded_after(f"import {', '.join(modules)}"))
+def test_what_a_board_runs_imports_nothing_that_it_lacks():
+    modules = "liftsplat.onnx_engine liftsplat.predict liftsplat.bench evaluation.evaluate planning flow stereo"
+    imports = "".join(f"import bev.{name}\n" for name in modules.split())
+    assert not {"torch", "scipy", "matplotlib"} & loaded_after(f"{imports}from bev import *")
 
 
 def test_help_imports_nothing_heavy():
-    assert not {"torch", "numpy", "cv2"} & set(loaded_after("import bev.cli"))
+    assert not {"torch", "numpy", "cv2"} & loaded_after("import bev.cli")
+
+
+def test_the_version(cli):
+    assert cli("--version") == (0, f"bev {bev.__version__}\n")
+
+
+HOST = """
+import ctypes, logging, os, random, signal, sys, warnings
+import cv2, lightning, numpy as np, onnxruntime.quantization, onnxscript, timm, torch, torch.onnx
+import bev
+
+logging.disable(logging.DEBUG)
+def state():
+    loggers = logging.root.manager.loggerDict.items()
+    return dict(
+        torch=torch.get_rng_state().tolist(), numpy=np.random.get_state()[1].tolist(), random=random.getstate(),
+        levels={name: each.level for name, each in loggers if name in known and getattr(each, "level", 0)},
+        disabled=logging.root.manager.disable, root=list(logging.root.handlers),
+        threads=(torch.get_num_threads(), cv2.getNumThreads()), gradients=torch.is_grad_enabled(),
+        signals=[signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)],
+        seeds=[name for name in os.environ if "SEED" in name],
+    )
+def tuned(*_):
+    raise AssertionError("the allocator was tuned")
+bev.memory = __import__("bev.memory").memory
+bev.memory.ctypes = type("", (), {"CDLL": tuned})
+known = set(logging.root.manager.loggerDict)
+before = state()
+options = "train.steps=1 train.batch_size=1 image.size=64,32 grid.x=-8,8 grid.y=-8,8 model.pretrained=false"
+run = bev.train("fast", DATA, OUT + "/run", [*options.split(), "model.backbone=test_resnet", "loss.plan=0"])
+bev.export_model(run.weights, OUT + "/model.onnx")
+bev.load("sim")
+after = state()
+print(*(name for name in before if before[name] != after[name]), end="")
+"""
+
+
+def test_the_library_changes_nothing_global_in_its_host(simulated, tmp_path):
+    assert run(f"DATA, OUT = {str(simulated)!r}, {str(tmp_path)!r}\n{HOST}") == ""

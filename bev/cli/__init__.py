@@ -6,11 +6,14 @@ import logging
 import os
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+import bev
 from bev.cli import flow, stereo, video
 from bev.errors import InputError
+from bev.memory import keep_freed_memory
 from bev.ranks import rank
 
 _COMMANDS = (
@@ -43,6 +46,24 @@ app.add_typer(flow.app, name="flow")
 app.add_typer(video.app, name="video")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"bev {bev.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Options of the program as a whole."""
+
+
 def main() -> None:
     # The image libraries would print their own account of a fault that we already report.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
@@ -54,6 +75,7 @@ def main() -> None:
     # PyTorch's imports make a million objects, which the collector would walk again and again, and once more at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     run(sys.argv[1:])
 
 

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
+from bev.cli.parts import PartsOption
 from bev.cli.shared import (
     AsJson,
     Overwrite,
@@ -37,6 +38,7 @@ def command(
     ] = None,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
+    parts: PartsOption = None,
     trust_rig: TrustRig = False,
 ) -> None:
     """Export a model for a rig, by default its training rig; or `stereo` or `flow` for an image size."""
@@ -45,8 +47,9 @@ def command(
     from bev.datasets.opening import holds_calibration
     from bev.io.output_kinds import EXPORT
     from bev.io.outputs import Output
+    from bev.io.user_code import code_file
 
-    with Output(weights_file(weights), rig, overwrite=overwrite) as output:
+    with Output(weights_file(weights), rig, code_file(parts), overwrite=overwrite) as output:
         cameras = load_rig(rig)
         frames = (
             open_input(output, data, None if holds_calibration(data) else cameras) if data else None
@@ -59,18 +62,22 @@ def command(
         else:
             raise InputError(f"{out}: name the export .onnx, or .ncnn for 32-bit ARM")
 
+        from bev.flow.export import export_flow
         from bev.io.model_files import kind_of
         from bev.liftsplat.export import export
-        from bev.twoview.export import export_pair
+        from bev.stereo.export import export_stereo
 
         if (kind := kind_of(weights)) in ("stereo", "flow"):
             if rig or int8 or data or views:
                 raise InputError(
                     f"--rig, --int8, --data and --views are not for {kind} weights; give --size"
                 )
-            done = export_pair(kind, weights, target, parse_size(size), max_disparity)
+            if kind == "stereo":
+                done = export_stereo(weights, target, parse_size(size), max_disparity)
+            else:
+                done = export_flow(weights, target, parse_size(size))
         else:
-            done = export(weights, target, cameras, int8, frames, views, trust_rig)
+            done = export(weights, target, cameras, int8, frames, views, trust_rig, parts)
     if as_json:
         print_json(asdict(done))
         return

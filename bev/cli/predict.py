@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from bev.cli.parts import PartsOption
 from bev.cli.shared import (
     AllowPhotographs,
     Input,
@@ -28,6 +29,7 @@ def command(
     video: Annotated[Path | None, Option(help="Also write the pictures as this .mp4.")] = None,
     fps: Annotated[float, Option(min=0.1, max=1000, help="The video's frame rate.")] = 10.0,
     overwrite: Overwrite = False,
+    parts: PartsOption = None,
     trust_rig: TrustRig = False,
     allow_photographs: AllowPhotographs = False,
 ) -> None:
@@ -37,16 +39,19 @@ def command(
     from bev.errors import concerning, notice
     from bev.io.output_kinds import MAPS, MAPS_VIDEO
     from bev.io.outputs import Output
+    from bev.io.user_code import code_file
     from bev.liftsplat.model import load
     from bev.liftsplat.predict import file_names, predict
 
     cameras = load_rig(rig)
-    load_model = partial(load, weights, trust_rig=trust_rig, allow_photographs=allow_photographs)
+    load_model = partial(
+        load, weights, trust_rig=trust_rig, allow_photographs=allow_photographs, parts=parts
+    )
     exported = load_model() if weights.lower().endswith(".onnx") else None
     if exported and not cameras and source.is_dir() and not holds_calibration(source):
         notice(f"No --rig given: using the one that {weights} was exported for.")
         cameras = exported.rig
-    with Output(weights_file(weights), rig, overwrite=overwrite) as output:
+    with Output(weights_file(weights), rig, code_file(parts), overwrite=overwrite) as output:
         dataset = open_input(output, source, cameras)
         if not trust_rig:
             with concerning(rig or source):

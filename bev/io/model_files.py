@@ -1,6 +1,7 @@
 """Finding a weights file, and opening it by its suffix. Only a checkpoint needs PyTorch."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -27,6 +28,13 @@ def find_weights(weights: str | Path) -> Path:
             "give a .safetensors, an .onnx, an original checkpoint or `sim`"
         )
     return path
+
+
+def weights_file(weights: str | Path | None) -> Path | None:
+    """As `find_weights`, for a command's inputs. If there is no such file, loading will say so."""
+    with suppress(InputError):
+        return find_weights(weights) if weights else None
+    return None
 
 
 def open_weights(

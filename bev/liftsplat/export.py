@@ -1,122 +1,128 @@
 """Exporting a model, and checking the export against PyTorch before its file appears."""
 
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from bev.arrays import Array
 from bev.datasets.dataset import Dataset
+from bev.datasets.opening import open_dataset
 from bev.datasets.simulated import observe
 from bev.datasets.splits import unscored_frames
 from bev.errors import InputError, concerning
-from bev.export.checks import Exported, require_agreement
+from bev.export.checks import Exported, Tolerance, require_export_name, write_ncnn, write_onnx
 from bev.geometry.rig import Rig
-from bev.io.files import new_folder, write_bytes
-from bev.io.model_files import find_weights
 from bev.liftsplat.bench import example_images
 from bev.liftsplat.checkpoints import open_network
+from bev.liftsplat.engine import Engine
 from bev.liftsplat.export_ncnn import export_ncnn
 from bev.liftsplat.export_onnx import export_onnx
 from bev.liftsplat.int8_overlap import class_overlaps, require_overlap
-from bev.liftsplat.model import Model, load
+from bev.liftsplat.model import Model
 from bev.liftsplat.onnx_engine import OnnxEngine
+from bev.liftsplat.parts import Parts, rewrite_for_inference
 from bev.liftsplat.torch_engine import TorchEngine
 from bev.liftsplat.virtual_cameras import FrustumGeometry, ego_motion, view_images
-from bev.nn.speed_up import rewrite_wide_layers
 from bev.sim.world import World
 from bev.structures.frame import Frame
-from bev.timing import median_milliseconds
 
 CALIBRATION_FRAMES = 24
+_CHECKED_FRAMES = 2  # beside those, so that the errors are of frames that calibration did not see
 _CALIBRATION_TOWNS = 8_000_000  # a seed that no scored data uses
-_FLOAT_TOLERANCE = 2e-3  # the largest error of a probability
-_INT8_TOLERANCE = 0.03  # the mean error
+_FLOAT_TOLERANCE = Tolerance(2e-3)  # of a probability
+_INT8_TOLERANCE = Tolerance(0.03, on_average=True)
 Example = tuple[Array, FrustumGeometry]
 
 
 def export(
-    weights: str,
-    out: Path,
+    weights: str | Path,
+    out: str | Path,
     rig: Rig | None = None,
     int8: bool = False,
-    data: Dataset | None = None,
+    data: Dataset | str | Path | None = None,
     views: int = 0,
     trust_rig: bool = False,
+    parts: Parts | str | None = None,
 ) -> Exported:
-    """`out` is an .onnx file, or an .ncnn folder. `views` reserves room for a rig with more views than this one."""
-    if out.suffix not in (".onnx", ".ncnn") or (int8 and out.suffix != ".onnx"):
-        raise InputError(
-            f"{out}: name the export .onnx, or .ncnn for 32-bit ARM; --int8 is for .onnx only"
-        )
-    if int8 and data is None and find_weights(weights) != find_weights("sim"):
+    """Write a model for another runtime, if it agrees with PyTorch.
+
+    Args:
+        out: An .onnx file, or an .ncnn folder.
+        rig: The export's default; by default the training rig.
+        int8: 8-bit convolutions, calibrated on `data`.
+        views: Room for a rig with more views than this one.
+        parts: Those of your own that the weights were trained with. The export needs none.
+    """
+    out = Path(out)
+    require_export_name(out)
+    if int8 and out.suffix != ".onnx":
+        raise InputError(f"{out}: --int8 is for .onnx only")
+    network, metadata = open_network(weights, parts)
+    if int8 and data is None and not metadata.simulated_only:
         raise InputError(
             "--int8 needs frames like those that the model will see, to calibrate on; give --data"
         )
-    model = load(weights, "cpu", trust_rig)
-    if not isinstance(model.engine, TorchEngine):
-        raise InputError(f"{weights} is already exported; give the weights that it was made from")
-    metadata = replace(model.metadata, exported_for=rig or model.rig)
-    frustums = model.place(metadata.default_rig, list(metadata.default_rig))
-    frames = _frames(
-        metadata.default_rig, data, CALIBRATION_FRAMES + 2 if int8 else 1, simulated=int8
-    )
-    examples = [_example(model, frame) for frame in frames]
-    network = open_network(find_weights(weights))[0]
-    network.fold()
-    if out.suffix == ".ncnn":
-        with new_folder(out) as draft:
-            images = view_images(frustums.virtuals, example_images(metadata.default_rig))
-            error = export_ncnn(network, metadata, frustums, images, draft)
-            require_agreement(error, _FLOAT_TOLERANCE, out)
-        return Exported(error, None, sum(path.stat().st_size for path in out.iterdir()) / 1e6, None)
+    model = Model(metadata, TorchEngine(deepcopy(network), metadata, "cpu"), trust_rig)
+    rig = rig or model.rig
+    metadata = replace(metadata, exported_for=rig)
+    frustums = model.place(rig, list(rig))
 
-    rewrite_wide_layers(network, winograd=not int8)
-    views = max(views, len(frustums.virtuals), *(len(placed.virtuals) for _, placed in examples))
-    # The errors are taken on frames that the calibration did not see, where there are enough.
-    content = export_onnx(
-        network, metadata, frustums, views, (examples[2:] or examples) if int8 else None
-    )
+    if out.suffix == ".ncnn":
+        rewrite_for_inference(network, metadata, wide_layers=False)
+        images = view_images(frustums.virtuals, example_images(rig))
+        convert = partial(export_ncnn, network, metadata, frustums, images)
+        return write_ncnn(out, convert, _FLOAT_TOLERANCE)
+
+    dataset = data if data is None or isinstance(data, Dataset) else open_dataset(data)
+    examples = [_example(model, frame) for frame in _frames(rig, dataset, int8)]
+    views = max(views, len(frustums.virtuals), *(len(images) for images, _ in examples))
+    calibration = (examples[_CHECKED_FRAMES:] or examples) if int8 else None
+    rewrite_for_inference(network, metadata, wide_layers=True, winograd=not int8)
+    content = export_onnx(network, metadata, frustums, views, calibration)
+
+    overlap = None
     with concerning(out):
         engine = OnnxEngine(content)
-    errors = np.concatenate([_errors(model, engine, *example) for example in examples[:2]])
-    overlap = None
-    if int8:
-        maps = (
-            (model.engine(*example, None).probs, engine(*example, None).probs)
-            for example in examples
-        )
-        overlap = class_overlaps(model.classes, maps)
-        with concerning(out):
+        if int8:
+            pairs = ((_probs(model.engine, each), _probs(engine, each)) for each in examples)
+            overlap = class_overlaps(model.classes, pairs)
             require_overlap(overlap)
-    require_agreement(
-        errors.mean() if int8 else errors.max(), _INT8_TOLERANCE if int8 else _FLOAT_TOLERANCE, out
-    )
-    write_bytes(out, content)
-    milliseconds = median_milliseconds(lambda: engine(*examples[0], None), seconds=0.5)
-    return Exported(
-        float(errors.max()), float(errors.mean()), len(content) / 1e6, milliseconds, overlap
+    errors = [_errors(model.engine, engine, example) for example in examples[:_CHECKED_FRAMES]]
+    tolerance = _INT8_TOLERANCE if int8 else _FLOAT_TOLERANCE
+    run = partial(engine, *examples[0], None)
+    return replace(
+        write_onnx(out, content, np.concatenate(errors), tolerance, run), overlap=overlap
     )
 
 
-def _frames(rig: Rig, data: Dataset | None, count: int, simulated: bool) -> list[Frame]:
-    if data is not None:
-        indices = unscored_frames(data)
-        return [
-            data.frame(index) for index in np.random.default_rng(0).permutation(indices)[:count]
-        ]
-    if simulated:
-        return [observe(World((_CALIBRATION_TOWNS, town), 1), rig)[0] for town in range(count)]
+def _frames(rig: Rig, dataset: Dataset | None, int8: bool) -> list[Frame]:
+    count = CALIBRATION_FRAMES + _CHECKED_FRAMES if int8 else 1
+    if dataset is not None:
+        indices = np.random.default_rng(0).permutation(unscored_frames(dataset))
+        return [dataset.frame(index) for index in indices[:count]]
+    if int8:
+        towns = (World((_CALIBRATION_TOWNS, town), 1) for town in range(count))
+        return [observe(town, rig)[0] for town in towns]
     return [Frame("", example_images(rig), rig)]
 
 
 def _example(model: Model, frame: Frame) -> Example:
-    frustums = model.place(frame.rig, list(frame.images), ego_motion(frame, model.metadata.config))
+    frustums = model.place(frame.rig, list(frame.images), ego_motion(frame, model.metadata))
     return view_images(frustums.virtuals, frame.images), frustums
 
 
-def _errors(model: Model, engine: OnnxEngine, images: Array, frustums: FrustumGeometry) -> Array:
-    pairs = zip(model.engine(images, frustums, None), engine(images, frustums, None), strict=True)
-    return np.concatenate(
-        [np.abs(ours - theirs).ravel() for ours, theirs in pairs if ours is not None]
-    )
+def _probs(engine: Engine, example: Example) -> Array:
+    return engine(*example, None)["probs"]
+
+
+def _errors(reference: Engine, exported: Engine, example: Example) -> Array:
+    """Of every output, flat. One that exceeds 1, as a user's head's may, is scaled down to that."""
+    actual = exported(*example, None)
+    errors = []
+    for name, expected in reference(*example, None).items():
+        expected = expected.astype(np.float32)
+        errors.append(np.abs(actual[name] - expected).ravel() / max(np.abs(expected).max(), 1))
+    return np.concatenate(errors)

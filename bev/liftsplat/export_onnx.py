@@ -4,29 +4,25 @@ import json
 from collections.abc import Iterable
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from bev.arrays import Array
 from bev.export.onnx_file import finish, to_onnx
 from bev.export.quantise import quantise
-from bev.liftsplat.column_splat import column_splat
+from bev.liftsplat.heads import Ego
 from bev.liftsplat.metadata import ModelMetadata
-from bev.liftsplat.network import LiftSplat
+from bev.liftsplat.network import ColumnTable, LiftSplat, Views
 from bev.liftsplat.onnx_engine import frustum_inputs, padded_images
-from bev.liftsplat.virtual_cameras import FrustumGeometry
+from bev.liftsplat.virtual_cameras import FrustumGeometry, VirtualCamera
 
 _NO_EGO_STATE = np.full(3, np.nan, np.float32)
-# Cheap layers whose outputs span too wide a range for 8 bits.
-_FLOAT_LAYERS = (
-    "encoder.embed_ray",
-    "encoder.depth",
-    "encoder.surface",
-    "encoder.head",
-    "encoder.trunk",
-)
+_FREE_AXES = {"slot_points": [1], "shared_slots": [0, 1]}  # their lengths depend on the rig
 
 
 class _Graph(nn.Module):
+    """The network's own `predict`, with plain tensors in and out."""
+
     def __init__(self, network: LiftSplat) -> None:
         super().__init__()
         self.network = network
@@ -39,24 +35,9 @@ class _Graph(nn.Module):
         shared_slots: Tensor,
         cell_sources: Tensor,
         ego_state: Tensor,
-    ) -> tuple[Tensor, ...]:
-        network = self.network
-        lifted = network.lift(images, ray_features)
-        pillars = column_splat(
-            network.encoder.point_weights(lifted.depth_logits, axis=3),
-            lifted.features,
-            slot_points,
-            shared_slots,
-            cell_sources,
-        )
-        maps = network.decode(pillars)
-        if network.shoot is None:
-            return (maps.logits[0].sigmoid(),)
-        return (
-            maps.logits[0].sigmoid(),
-            maps.cost[0, 0],
-            network.shoot(maps.cost, ego_state[None])[0],
-        )
+    ) -> dict[str, Tensor]:
+        table = ColumnTable(slot_points, shared_slots, cell_sources)
+        return self.network.predict(Views(images, ray_features, table, Ego(ego_state[None])))
 
 
 def export_onnx(
@@ -66,40 +47,49 @@ def export_onnx(
     views: int,
     calibration: Iterable[tuple[Array, FrustumGeometry]] | None,
 ) -> bytes:
-    """`placement` gives the default tables. With `calibration`, view images and their placements, it is 8-bit."""
+    """The serialised model.
+
+    Args:
+        frustums: Those of the default rig, whose tables become the inputs' defaults.
+        views: How many the graph has room for.
+        calibration: View images and their frustums. With them, the convolutions are 8-bit.
+    """
 
     def feed(images: Array, placed: FrustumGeometry) -> dict[str, Array]:
-        return {
-            "images": padded_images(images, views),
-            **frustum_inputs(placed, views),
-            "ego_state": _NO_EGO_STATE,
-        }
+        inputs = {"images": padded_images(images, views), **frustum_inputs(placed, views)}
+        return inputs | {"ego_state": _NO_EGO_STATE}
 
-    width, height = metadata.config.image.size
+    width, height = metadata.image.size
     defaults = feed(np.zeros((views, height, width, 3), np.uint8), frustums)
+    graph = _Graph(network)
+    with torch.no_grad():
+        output_names = list(graph(*map(torch.from_numpy, defaults.values())))
     # Tracing takes an axis of length 1 for a constant.
-    traced = {**defaults, "shared_slots": np.pad(defaults["shared_slots"], (0, 1))}
-    traced["slot_points"] = np.pad(defaults["slot_points"], ((0, 0), (0, 1), (0, 0)))
-    outputs = ["probs"] if network.shoot is None else ["probs", "cost", "template_scores"]
-    model = to_onnx(_Graph(network), traced, outputs, {"slot_points": [1], "shared_slots": [0, 1]})
-    if calibration is not None:
-        feeds = (feed(*example) for example in calibration)
-        model = quantise(
-            model, feeds, lambda kernel: kernel.removeprefix("network.").startswith(_FLOAT_LAYERS)
-        )
+    traced = defaults | {
+        "slot_points": np.pad(defaults["slot_points"], ((0, 0), (0, 1), (0, 0))),
+        "shared_slots": np.pad(defaults["shared_slots"], (0, 1)),
+    }
+    model = to_onnx(graph, traced, output_names, _FREE_AXES)
 
-    virtuals = [
-        {
-            "camera": s.name,
-            "intrinsics": s.view.camera.intrinsics.tolist(),
-            "rotation": s.view.camera.rotation.tolist(),
-        }
-        for s in frustums.virtuals
-    ]
-    entries = {**metadata.entries(), "views": json.dumps(virtuals)}
+    if calibration is not None:
+        float_layers = tuple(f"network.lift.{name}" for name in network.lift.float_layers)
+        feeds = (feed(*example) for example in calibration)
+        model = quantise(model, feeds, lambda kernel: kernel.startswith(float_layers))
+
+    entries = metadata.entries()
+    entries["views"] = json.dumps([_describe(virtual) for virtual in frustums.virtuals])
     if network.shoot is not None:
-        entries["templates"] = json.dumps(
-            network.shoot.templates.double().numpy().round(3).tolist(), separators=(",", ":")
-        )
+        templates = network.shoot.templates.double().numpy().round(3)
+        entries["templates"] = json.dumps(templates.tolist(), separators=(",", ":"))
     del defaults["images"]
     return finish(model, defaults, entries)
+
+
+def _describe(virtual: VirtualCamera) -> dict[str, object]:
+    """Enough for OpenCV alone to form the view."""
+    camera = virtual.view.camera
+    return {
+        "camera": virtual.name,
+        "intrinsics": camera.intrinsics.tolist(),
+        "rotation": camera.rotation.tolist(),
+    }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,12 +10,12 @@ from bev.arrays import Array
 from bev.calibration.faults import refuse_faults
 from bev.calibration.health import CameraWatch, Thumbnail
 from bev.calibration.swaps import miniature, swapped_cameras
-from bev.errors import InputError, concerning
+from bev.errors import InputError
 from bev.geometry.grid import Grid
 from bev.geometry.poses import is_rigid
 from bev.geometry.rig import Rig
 from bev.io.images import ImageSource
-from bev.io.model_files import find_weights
+from bev.io.model_files import open_weights
 from bev.liftsplat.engine import Engine
 from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.photographs import are_photographs
@@ -30,18 +31,23 @@ from bev.structures.depth_distributions import DepthDistributions
 from bev.structures.frame import Frame
 from bev.structures.result import Result
 
+if TYPE_CHECKING:
+    from bev.io.weights import Checkpoint
+    from bev.liftsplat.parts import Parts
+
 _PHOTOGRAPHS = (
-    "these images look like photographs, and the `sim` weights know only the simulator, so their map would be "
-    "useless. Train on real frames (`bev train fast --weights sim --data ...`), or to run them anyway pass "
-    "--allow-photographs (in Python, `bev.load(..., allow_photographs=True)`)"
+    "these images look like photographs, and the `sim` weights know only the simulator, so their "
+    "map would be useless. Train on real frames (`bev train fast --weights sim --data ...`), or "
+    "to run them anyway pass --allow-photographs (in Python, "
+    "`bev.load(..., allow_photographs=True)`)"
 )
 
 
 class Model:
     """A network with its preprocessing: images and a rig in, a `Result` out. `bev.load` makes one.
 
-    A map rests on its own frame alone. Earlier frames serve only to find a frozen camera, so give each
-    vehicle or recording that runs at the same time a model of its own.
+    A map rests on its own frame alone. Earlier frames serve only to find a frozen camera, so give
+    each vehicle or recording that runs at the same time a model of its own.
     """
 
     def __init__(
@@ -88,7 +94,7 @@ class Model:
     @property
     def protocol(self) -> str:
         """The label protocol that the model was trained under."""
-        return self.metadata.config.data.protocol
+        return self.metadata.learned.protocol
 
     @property
     def templates(self) -> Array | None:
@@ -102,17 +108,23 @@ class Model:
         motion: Mapping[str, Array] | None = None,
         ego_state: Sequence[float] | Array | None = None,
     ) -> Result:
-        """The map around the vehicle, from files or RGB arrays of any subset of the rig's cameras.
+        """The map around the vehicle.
 
-        `motion` gives, for a camera that fired at another instant, the 4 x 4 pose of the vehicle then, in the
-        map's frame. `ego_state` is speed, acceleration and yaw rate; with it, the result ranks the templates.
-        A camera that is missing, black, blinded, frozen or swapped takes no part: what only it covers is not `seen`.
+        A camera that is missing, black, blinded, frozen or swapped takes no part, and what only it
+        covers is not `seen`.
+
+        Args:
+            images: By camera, a file or an RGB array, for any subset of the rig.
+            rig: By default the model's own.
+            motion: For a camera that fired at another instant, the 4 x 4 pose of the vehicle
+                then, in the map's frame.
+            ego_state: Speed, acceleration and yaw rate. With it, the result ranks the templates.
         """
         return self._predict(images, self.rig if rig is None else rig, motion, ego_state, None)
 
     def predict_frame(self, frame: Frame, ego_state: Array | None = None) -> Result:
-        """As `predict`. The frame's pose also shows a frozen camera that has no other to be compared with."""
-        motion = ego_motion(frame, self.metadata.config)
+        """As `predict`. The frame's pose also shows a frozen camera that has no neighbour."""
+        motion = ego_motion(frame, self.metadata)
         return self._predict(frame.images, frame.rig, motion, ego_state, frame.world_from_ego)
 
     def depth_distributions(self, frame: Frame) -> DepthDistributions | None:
@@ -153,10 +165,18 @@ class Model:
         if self.metadata.simulated_only and not self.allow_photographs and are_photographs(views):
             raise InputError(_PHOTOGRAPHS)
 
-        probs, cost, template_scores = self.engine(views, frustums, state)
-        seen, blind = (mask.copy() for mask in frustums.coverage)
+        outputs = self.engine(views, frustums, state)
         return Result(
-            self.classes, probs, self.grid, cost, template_scores, self.table, seen, blind, cameras
+            self.classes,
+            outputs.pop("probs"),
+            self.grid,
+            cost=outputs.pop("cost", None),
+            template_scores=outputs.pop("template_scores", None),
+            table=self.table,
+            seen=frustums.coverage.seen.copy(),
+            blind=frustums.coverage.blind.copy(),
+            cameras=cameras,
+            outputs=outputs,
         )
 
     def _working(
@@ -183,23 +203,22 @@ class Model:
     def place(
         self, rig: Rig, names: list[str], motion: Mapping[str, Array] | None = None
     ) -> FrustumGeometry:
-        """Where the named cameras' frustums lie. Its tables are kept for as long as nothing moves."""
+        """Where the named cameras' frustums lie. The tables are kept while nothing moves."""
         if not self._trust_rig:
             refuse_faults(rig)
         if motion:
             rig.subset(motion)  # a mistyped name must not pass for a camera that stood still
-        rig, last = rig.subset(names), self._last
+        rig = rig.subset(names)
+        last = self._last
         if last and not motion and last[0] == rig:
             return last[1]
-        for name, pose in (motion or {}).items():
-            if not is_rigid(np.asarray(pose)):
+        poses = {name: np.array(pose) for name, pose in (motion or {}).items()}
+        for name, pose in poses.items():
+            if not is_rigid(pose):
                 raise InputError(f"the motion of camera '{name}' must be a rigid 4 x 4 transform")
-        frustums = FrustumGeometry(
-            virtual_cameras(rig, self.metadata),
-            {name: np.array(pose) for name, pose in (motion or {}).items()},
-        )
+        frustums = FrustumGeometry(virtual_cameras(rig, self.metadata), poses)
         if not motion:
-            self._last = rig, frustums
+            self._last = (rig, frustums)
         return frustums
 
 
@@ -208,22 +227,32 @@ def load(
     device: str | None = None,
     trust_rig: bool = False,
     allow_photographs: bool = False,
+    parts: "Parts | str | None" = None,
 ) -> Model:
-    """Open a .safetensors, an exported .onnx, a checkpoint of the original Lift-Splat-Shoot code, or "sim".
+    """Open a model. It changes nothing global in the program that calls it.
 
-    `device` is PyTorch's, and a GPU by default if there is one. `trust_rig` accepts a rig that looks mistyped.
-    `allow_photographs` lets `sim` run on images that are not the simulator's.
+    Args:
+        weights: A .safetensors file or its run's folder, an exported .onnx, a checkpoint of the
+            original Lift-Splat-Shoot code, or "sim".
+        device: PyTorch's; by default a GPU if there is one.
+        trust_rig: Accept a rig that looks mistyped.
+        allow_photographs: Let `sim` run on images that are not the simulator's.
+        parts: For weights that were trained with parts of your own, the same again. An export
+            needs none.
     """
-    path = find_weights(weights)
-    with concerning(path):
-        if path.suffix.lower() == ".onnx":
-            from bev.liftsplat.onnx_engine import OnnxEngine
 
-            engine = OnnxEngine(path)
-            return Model(engine.metadata, engine, trust_rig, allow_photographs)
-        # The one import that points up: only PyTorch weights need PyTorch.
-        from bev.liftsplat.checkpoints import open_network
+    def from_export(path: Path) -> Model:
+        from bev.liftsplat.onnx_engine import OnnxEngine
+
+        engine = OnnxEngine(path)
+        return Model(engine.metadata, engine, trust_rig, allow_photographs)
+
+    def from_checkpoint(checkpoint: "Checkpoint") -> Model:
+        # Only PyTorch weights need PyTorch.
+        from bev.liftsplat.checkpoints import network_of
         from bev.liftsplat.torch_engine import TorchEngine
 
-        network, metadata = open_network(path)
-        return Model(metadata, TorchEngine(network, device), trust_rig, allow_photographs)
+        network, metadata = network_of(checkpoint, parts)
+        return Model(metadata, TorchEngine(network, metadata, device), trust_rig, allow_photographs)
+
+    return open_weights(weights, from_checkpoint, from_export)

@@ -1,4 +1,4 @@
-"""Augmented training samples, and batches of them."""
+"""Training samples with every head's targets, and batches of them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,45 +11,39 @@ from torch import Tensor
 from bev.arrays import Array
 from bev.datasets.dataset import Dataset
 from bev.datasets.depth_labels import DepthLabels
-from bev.datasets.labels import PROTOCOLS, draw_labels, with_sources_in
-from bev.geometry.camera import Camera
-from bev.geometry.miscalibration import miscalibrated
-from bev.geometry.poses import IDENTITY, invert
-from bev.geometry.views import View
-from bev.liftsplat import augment
+from bev.datasets.labels import PROTOCOLS, with_sources_in
+from bev.liftsplat.augment import AugmentedViews, augmented_views
 from bev.liftsplat.frustum import SplatTable
+from bev.liftsplat.heads import Ego, Tensors
 from bev.liftsplat.metadata import ModelMetadata
-from bev.liftsplat.network import Views
+from bev.liftsplat.network import LIFT, Views
+from bev.liftsplat.parts import OUR_PARTS, Parts, build_heads, learns_from_boxes
 from bev.liftsplat.pixel_labels import measured_depths, pixel_labels
 from bev.liftsplat.splat import Table
-from bev.liftsplat.virtual_cameras import (
-    FrustumGeometry,
-    VirtualCamera,
-    ego_motion,
-    view_images,
-    virtual_cameras,
-)
-from bev.planning.driven import TIMES, DrivenPaths
-from bev.structures.classes import MapClass
+from bev.liftsplat.targets import LabelledFrame
+from bev.planning.driven import DrivenPaths
+
+_UNKNOWN_EGO_STATE = np.full(3, np.nan)
 
 
 class Sample(NamedTuple):
+    """One frame. A batch joins each array along its first axis, which is the views or the frame."""
+
+    images: Array  # (views, height, width, 3)
+    ray_features: Array  # (views, rows, columns, 3)
     table: SplatTable
-    arrays: dict[str, Array]  # batches join these along their first axis
+    ego_states: Array  # (1, 3)
+    grid_from_ego: Array  # (1, 2, 2)
+    targets: dict[str, dict[str, Array]]  # of the lift, and of each head under its name
 
 
 class Batch(NamedTuple):
     views: Views
-    labels: Tensor  # (frames, classes, rows, columns)
-    grid_from_ego: Tensor  # (frames, 2, 2)
-    pixel_depths: Tensor  # (views, rows, columns), NaN where unknown
-    pixel_classes: Tensor | None = None
-    ego_states: Tensor | None = None  # (frames, 3), NaN where unknown
-    futures: Tensor | None = None  # (frames, waypoints, 2), NaN where unknown
+    targets: dict[str, Tensors]
 
 
 class Samples:
-    """Training samples of some of a dataset's frames: augmented views, their frustums, and every target."""
+    """Training samples of some of a dataset's frames. `driven` teaches the cost map."""
 
     def __init__(
         self,
@@ -57,111 +51,91 @@ class Samples:
         indices: Array,
         metadata: ModelMetadata,
         driven: DrivenPaths | None = None,
+        parts: Parts = OUR_PARTS,
     ) -> None:
-        data = metadata.config.data
+        config = metadata.config
+        data = config.data
         self._dataset = dataset
         self._metadata = metadata
         self._driven = driven
         self._table = with_sources_in(dataset, indices, metadata.table)
         self._depths = DepthLabels(dataset, indices, data.depth) if data.depth else None
         self._indices = _balanced(indices, dataset.scenes[indices], data.balance)
+        has_pixel_losses = bool(config.loss.depth or config.loss.pixels)
+        self._labels_pixels = has_pixel_losses and learns_from_boxes(metadata, parts)
+        # Heads of its own, for their targets: the network's will be on a GPU, out of a loader's reach.
+        with torch.random.fork_rng(devices=[]):
+            self._heads = build_heads(metadata, parts)
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def draw(self, position: int, rng: np.random.Generator) -> Sample:
+        """One sample, whose augmentation depends on `rng` alone."""
         config = self._metadata.config
-        index = self._indices[position]
+        index = int(self._indices[position])
         frame = self._dataset.frame(index)
         frame = frame.seen_by(config.data.cameras or frame.images)
-        truth = self._dataset.annotations(index)
-
-        # The network is told of a rig that is a little off, and its views are formed by that rig.
-        told_rig = (
-            miscalibrated(frame.rig, config.augment.extrinsics, rng)
-            if config.augment.extrinsics
-            else frame.rig
+        views = augmented_views(frame, self._metadata, config.augment, rng)
+        labelled = LabelledFrame(
+            frame,
+            self._dataset.annotations(index),
+            self._table,
+            config.grid,
+            PROTOCOLS[self._metadata.learned.protocol],
+            views.grid_from_ego,
+            self._driven.futures[index] if self._driven else None,
         )
-        virtuals = augment.drop_cameras(
-            virtual_cameras(told_rig, self._metadata), config.augment, rng
-        )
-        virtuals = [augment.jitter_view(virtual, config.augment, rng) for virtual in virtuals]
-        images = view_images(virtuals, frame.images)
-        augment.jitter_colours(images, config.augment, rng)
 
-        grid_from_ego = augment.random_grid_from_ego(config.augment, rng)
-        motion = ego_motion(frame, config)
-        frustums = FrustumGeometry(
-            virtuals, {name: grid_from_ego @ motion.get(name, IDENTITY) for name in frame.rig}
+        targets = {LIFT: self._lift_targets(index, views, labelled)}
+        for name, head in self._heads.items():
+            targets[name] = {
+                key: np.asarray(each)[None] for key, each in head.targets(labelled).items()
+            }
+        ego_state = self._driven.ego_states[index] if self._driven else _UNKNOWN_EGO_STATE
+        return Sample(
+            views.images,
+            views.frustums.ray_features,
+            views.frustums.table,
+            ego_state[None].astype(np.float32),
+            views.grid_from_ego[None, :2, :2].astype(np.float32),
+            targets,
         )
-        protocol = PROTOCOLS[config.data.protocol]
-        labels = draw_labels(frame, truth, self._table, config.grid, protocol, grid_from_ego)
-        arrays = {
-            "images": images,
-            "cues": frustums.ray_features,
-            "labels": labels[None],
-            "grid_from_ego": grid_from_ego[None, :2, :2].astype(np.float32),
-        }
 
-        # What a pixel shows depends on where its camera really pointed.
-        true_frustums = frustums
-        if config.augment.extrinsics:
-            true_virtuals = [_as_mounted(virtual, frame.rig[virtual.name]) for virtual in virtuals]
-            true_frustums = FrustumGeometry(true_virtuals, frustums.grid_from_ego)
-        depths = measured_depths(
-            true_frustums.virtuals, self._depths.points(index, frame) if self._depths else {}
+    def _lift_targets(
+        self, index: int, views: AugmentedViews, labelled: LabelledFrame
+    ) -> dict[str, Array]:
+        """`depths` (views, rows, columns), NaN where unknown; `classes` with one axis more."""
+        frustums = views.true_frustums
+        points = self._depths.points(index, labelled.frame) if self._depths else {}
+        depths = measured_depths(frustums.virtuals, points)
+        if not self._labels_pixels:
+            return {"depths": depths}
+        # A raster overrides a class's boxes, and leaves only its footprint.
+        rasters = labelled.annotations.rasters
+        table = tuple(
+            replace(entry, categories=()) if entry.name in rasters else entry
+            for entry in labelled.table
         )
-        if config.model.network == "fast" and (config.loss.depth or config.loss.pixels):
-            boxes = truth.boxes and truth.boxes.moved(
-                grid_from_ego @ protocol.ego_from_world(frame)
-            )
-            table = tuple(
-                _by_raster(entry) if entry.name in truth.rasters else entry for entry in self._table
-            )
-            depths, arrays["pixel_classes"] = pixel_labels(
-                true_frustums, boxes, labels, table, depths
-            )
-        arrays["pixel_depths"] = depths
-
-        if config.loss.plan:
-            ego_state = self._driven.ego_states[index] if self._driven else np.full(3, np.nan)
-            future = (
-                self._driven.futures[index] if self._driven else np.full((len(TIMES), 2), np.nan)
-            )
-            arrays["ego_states"] = ego_state[None].astype(np.float32)
-            arrays["futures"] = future[None].astype(np.float32)
-        return Sample(frustums.table, arrays)
+        depths, classes = pixel_labels(frustums, labelled.boxes, labelled.labels, table, depths)
+        return {"depths": depths, "classes": classes}
 
     @staticmethod
     def collate(samples: Sequence[Sample]) -> Batch:
+        images, ray_features, tables, ego_states, grid_from_ego, targets = zip(
+            *samples, strict=True
+        )
+        views = Views(
+            _joined(images),
+            _joined(ray_features),
+            Table.of(SplatTable.join(tables)),
+            Ego(_joined(ego_states), _joined(grid_from_ego)),
+        )
         joined = {
-            name: np.concatenate([sample.arrays[name] for sample in samples])
-            for name in samples[0].arrays
+            part: {name: _joined([each[part][name] for each in targets]) for name in names}
+            for part, names in targets[0].items()
         }
-        tensors = {name: torch.from_numpy(array) for name, array in joined.items()}
-        table = Table.of(SplatTable.join([sample.table for sample in samples]))
-        return Batch(Views(tensors.pop("images"), tensors.pop("cues"), table), **tensors)
-
-
-def _balanced(indices: Array, scenes: Array, balance: float) -> Array:
-    """Repeats the frames of short scenes: neighbouring frames are much alike, so each of those is worth more."""
-    _, scene_of_frame, lengths = np.unique(scenes, return_inverse=True, return_counts=True)
-    typical_length = np.median(lengths[scene_of_frame])
-    repeats = np.round((typical_length / lengths) ** balance).clip(1).astype(int)
-    return np.repeat(indices, repeats[scene_of_frame])
-
-
-def _as_mounted(virtual: VirtualCamera, true_camera: Camera) -> VirtualCamera:
-    """The same pixels, with the rays that they really have."""
-    true_from_told = true_camera.ego_from_camera @ invert(virtual.source.ego_from_camera)
-    view = View(
-        virtual.view.camera.moved(true_from_told), virtual.view.assumed.moved(true_from_told)
-    )
-    return VirtualCamera(virtual.name, true_camera, view, virtual.config)
-
-
-def _by_raster(entry: MapClass) -> MapClass:
-    return replace(entry, categories=())
+        return Batch(views, joined)
 
 
 class Mixture:
@@ -170,7 +144,9 @@ class Mixture:
     collate = staticmethod(Samples.collate)
 
     def __init__(self, main: Samples, other: Samples, share: float) -> None:
-        self._main, self._other, self._share = main, other, share
+        self._main = main
+        self._other = other
+        self._share = share
 
     def __len__(self) -> int:
         return len(self._main)
@@ -179,3 +155,15 @@ class Mixture:
         if rng.random() < self._share:
             return self._other.draw(int(rng.integers(len(self._other))), rng)
         return self._main.draw(position, rng)
+
+
+def _joined(arrays: Sequence[Array]) -> Tensor:
+    return torch.from_numpy(np.concatenate(arrays))
+
+
+def _balanced(indices: Array, scenes: Array, balance: float) -> Array:
+    """Repeats the frames of short scenes: neighbouring frames are much alike."""
+    _, scene_of_frame, lengths = np.unique(scenes, return_inverse=True, return_counts=True)
+    typical_length = np.median(lengths[scene_of_frame])
+    repeats = np.round((typical_length / lengths) ** balance).clip(1).astype(int)
+    return np.repeat(indices, repeats[scene_of_frame])

@@ -1,80 +1,84 @@
 """What the bird's-eye-view network is trained to do."""
 
-import torch
+from collections.abc import Mapping
+
 from torch import Tensor
-from torch.nn import functional
 
 from bev.arrays import Array
-from bev.liftsplat.network import LiftSplat
+from bev.errors import InputError
+from bev.liftsplat.checkpoints import migrated
+from bev.liftsplat.heads import MAP, Tensors
+from bev.liftsplat.losses import positive_weights, segmentation_loss
+from bev.liftsplat.metadata import ModelMetadata
+from bev.liftsplat.network import LIFT, LiftSplat
+from bev.liftsplat.parts import Loss
 from bev.liftsplat.samples import Batch
 from bev.nn.losses import bin_loss
-from bev.structures.frame import IGNORED
+from bev.structures.result import Result
 from bev.training.task import Task
 from bev.viz.maps import draw_map
 from bev.viz.panels import side_by_side
 
+_MAP_HEIGHT = 400  # pixels
+
 
 class LiftSplatTask(Task):
+    """Each head's losses, the lift's own on its pixels, and then the user's."""
+
     network: LiftSplat
     positive_weights: Tensor
 
-    def __init__(self, network: LiftSplat) -> None:
+    def __init__(
+        self, network: LiftSplat, metadata: ModelMetadata, own_loss: Loss | None = None
+    ) -> None:
         super().__init__(network)
-        config = network.config
-        weights = [
-            config.loss.positive_weight if entry.role != "surface" else 1.0
-            for entry in config.table
-        ]
-        self.register_buffer("positive_weights", torch.tensor(weights))
+        self._metadata = metadata
+        self._own_loss = own_loss
+        weights = positive_weights(metadata.table, metadata.config.loss.positive_weight)
+        self.register_buffer("positive_weights", weights)
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        config, weights = self.network.config, self.network.config.loss
-        maps, lifted = self.network(batch.views)
-        losses = {
-            "map": segmentation_loss(maps.logits, batch.labels, self.positive_weights, weights.dice)
-        }
-        if weights.depth:
-            depths = batch.pixel_depths[..., None].clamp(min=config.model.depth[0])
-            losses["depth"] = weights.depth * bin_loss(
-                lifted.depth_logits, depths, config.model.depth
-            )
-        if batch.pixel_classes is not None:
-            logits, labels = lifted.class_logits.movedim(3, 1), batch.pixel_classes.movedim(3, 1)
-            losses["pixels"] = weights.pixels * segmentation_loss(
-                logits, labels, self.positive_weights, 0.0
-            )
-        if self.network.shoot is not None and batch.futures is not None:
-            shoot = self.network.shoot
-            scores = shoot(maps.cost, batch.ego_states, batch.grid_from_ego)
-            losses["plan"] = weights.plan * shoot.loss(scores, batch.futures)
+    def losses(self, batch: Batch) -> Tensors:
+        outputs = self.network(batch.views)
+        losses: Tensors = {}
+        for name, head in self.network.named_heads().items():
+            losses |= head.losses(outputs[name], batch.targets[name])
+        losses |= self._lift_losses(outputs[LIFT], batch.targets[LIFT])
+        if self._own_loss:
+            own = self._own_loss(outputs, batch.targets)
+            losses |= own if isinstance(own, dict) else {"own": own}
+        for name, loss in losses.items():
+            if not isinstance(loss, Tensor) or loss.ndim:
+                raise InputError(f"the loss '{name}' must be a tensor of one number; take its mean")
         return losses
+
+    def _lift_losses(self, outputs: Tensors, targets: Tensors) -> Tensors:
+        weights = self._metadata.config.loss
+        nearest, farthest = self._metadata.config.model.depth
+        losses = {}
+        if weights.depth:
+            logits = outputs["depth_logits"].movedim(1, 3)
+            depths = targets["depths"][..., None].clamp(min=nearest)
+            losses["depth"] = weights.depth * bin_loss(logits, depths, (nearest, farthest))
+        if "class_logits" in outputs and "classes" in targets:
+            labels = targets["classes"].movedim(3, 1)
+            loss = segmentation_loss(outputs["class_logits"], labels, self.positive_weights, dice=0)
+            losses["pixels"] = weights.pixels * loss
+        return losses
+
+    def migrated(self, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return migrated(tensors)
 
     def picture(self, batch: Batch) -> Array:
         """The first view, the predicted map and the true one."""
-        config = self.network.config
-        layers = self.network(batch.views)[0].logits[0].sigmoid(), (batch.labels[0] == 1).float()
-        maps = [
-            draw_map(dict(zip(config.classes, each.cpu().numpy(), strict=True)), config.grid, 400)
-            for each in layers
-        ]
-        return side_by_side([batch.views.images[0].cpu().numpy(), *maps])
-
-
-def segmentation_loss(
-    logits: Tensor, labels: Tensor, positive_weights: Tensor, dice: float
-) -> Tensor:
-    """Cross-entropy plus `dice` times the Dice loss, averaged over the classes. Both are (n, classes, ...)."""
-    logits, labels = logits.contiguous(), labels.contiguous()
-    counted, target = (labels != IGNORED).float(), (labels == 1).float()
-    weights = torch.addcmul(counted, target, positive_weights[:, None, None] - 1)
-    loss = functional.binary_cross_entropy_with_logits(logits, target, weights)
-    if dice:
-        probabilities, axes = logits.sigmoid() * counted, (0, 2, 3)
-        overlap, total = (
-            (probabilities * target).sum(axes),
-            probabilities.sum(axes) + target.sum(axes),
+        predicted = self.network.predict(batch.views)["probs"]
+        true = batch.targets[MAP]["labels"][0] == 1
+        view = batch.views.images[0].cpu().numpy()
+        return side_by_side(
+            {"First view": view, "Predicted": self._drawn(predicted), "True": self._drawn(true)}
         )
-        # Dice's gradient grows as a class gets rarer; unweighted, a few pedestrians would drown the rest.
-        balance = (total.detach() / (0.01 * target[:, 0].numel())).sqrt().clamp(max=3)
-        loss = loss + dice * (balance * (1 - (2 * overlap + 1) / (total + 1))).mean()
-    return loss
+
+    def _drawn(self, layers: Tensor) -> Array:
+        metadata = self._metadata
+        probs = layers.float().cpu().numpy()
+        result = Result(metadata.classes, probs, metadata.config.grid, table=metadata.table)
+        return draw_map(result, height=_MAP_HEIGHT)

@@ -1,4 +1,8 @@
-"""From a rig and its images to the network's inputs. Training, prediction and exports all come through here."""
+"""From a rig and its images to the network's inputs, for training, prediction and exports alike.
+
+The network never sees a real camera. Each is resampled to one or more virtual cameras: upright
+pinhole views, as wide as those of training. So lenses exist only here, outside the network.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,6 +11,7 @@ from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from bev.arrays import Array
 from bev.datasets.labels import PROTOCOLS
@@ -20,6 +25,8 @@ from bev.geometry.views import (
     Resampler,
     View,
     field_of_view,
+    fitting_crop_end,
+    fitting_horizon,
     horizon_share,
     level_views,
     original_crop,
@@ -38,6 +45,12 @@ T = TypeVar("T")
 # Rays that trace a view's outline on the ground.
 _OUTLINE_COLUMNS = 129
 _OUTLINE_ROWS = 33
+_STEEPEST_RAY = 1e-3  # the least part of a unit ray that lies along the ground
+
+# How like a training camera another must be to get the original's plain crop.
+_FOCAL_TOLERANCE = 0.06  # of the logarithm
+_HORIZON_TOLERANCE = 0.15  # of the view's height
+_UPRIGHT = -0.99  # the vertical part of the image's downward axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,41 +64,33 @@ class VirtualCamera:
 
     @cached_property
     def shrink(self) -> int:
+        """How many times smaller the source image is decoded."""
         return shrink_factor(self.source, self.view.camera)
 
     @cached_property
     def resample(self) -> Resampler:
-        return Resampler(
-            self.source, self.view.camera, self.shrink, self.config.image.interpolation
-        )
-
-    def _directions_of(self, pixels: Array) -> Array:
-        """(..., 2) -> (..., 3) in the ego frame, scaled so that each reaches one metre of depth."""
-        camera = self.view.assumed
-        rays = camera.rays(pixels)
-        if self.config.model.network == "lss":
-            return rays / (rays @ camera.rotation[:, 2:])  # the original's depth is along the axis
-        # Depth along the ground, so that an upright surface is in one bin from top to bottom.
-        return rays / np.hypot(rays[..., :1], rays[..., 1:2]).clip(1e-3)
-
-    def _imaged(self, directions: Array) -> Array:
-        return np.where(self.source.project_rays(directions)[1][..., None], directions, np.nan)
-
-    @cached_property
-    def _directions(self) -> Array:
-        """(rows, columns, 3): those of the frustum's pixels."""
-        size = self.view.assumed.size
-        stride = self.config.model.stride
-        if self.config.model.network == "lss":
-            # The original's frustum runs from the first pixel to the last.
-            pixels = np.meshgrid(*(np.linspace(0, side - 1, side // stride) for side in size))
-            return self._directions_of(np.stack(pixels, axis=-1))
-        return self._directions_of(pixel_grid(size, stride))
+        interpolation = self.config.image.interpolation
+        return Resampler(self.source, self.view.camera, self.shrink, interpolation)
 
     @cached_property
     def rays(self) -> Array:
-        """The scaled directions, with NaN where the real camera saw nothing."""
-        return self._imaged(self._directions)
+        """(rows, columns, 3): each frustum pixel's ray, in the ego frame, to one metre of depth.
+
+        It is NaN where the real camera saw nothing.
+        """
+        return self._where_imaged(self._frustum_rays)
+
+    @cached_property
+    def ray_features(self) -> Array:
+        """(rows, columns, 3): the ray's slope, the camera's height, and the focal length.
+
+        The focal length is in frustum pixels.
+        """
+        features = np.empty(self._frustum_rays.shape, np.float32)
+        features[..., 0] = self._frustum_rays[..., 2]
+        features[..., 1] = self.source.position[2]
+        features[..., 2] = self.view.camera.focal / self.config.model.stride
+        return features
 
     @cached_property
     def outlines(self) -> GroundOutlines:
@@ -93,134 +98,177 @@ class VirtualCamera:
         width, height = self.view.assumed.size
         across = np.linspace(-0.5, width - 0.5, _OUTLINE_COLUMNS)
         down = np.linspace(-0.5, height - 0.5, _OUTLINE_ROWS)
-        rays = self._imaged(self._directions_of(np.stack(np.meshgrid(across, down), axis=-1)))
+        pixels = np.stack(np.meshgrid(across, down), axis=-1)
+        rays = self._where_imaged(self._rays_through(pixels))
         return GroundOutlines.of(self.source.position, rays, self.config.model.depth)
 
     @cached_property
-    def ray_features(self) -> Array:
-        """(rows, columns, 3): each ray's slope, the camera's height, and the focal length in frustum pixels."""
-        ray_features = np.empty(self._directions.shape, np.float32)
-        ray_features[..., 0] = self._directions[..., 2]
-        ray_features[..., 1:] = (
-            self.source.position[2],
-            self.view.camera.focal / self.config.model.stride,
-        )
-        return ray_features
+    def _frustum_rays(self) -> Array:
+        size = self.view.assumed.size
+        stride = self.config.model.stride
+        if self.config.frustum.frustum_pixels == "centres":
+            return self._rays_through(pixel_grid(size, stride))
+        across, down = (np.linspace(0, side - 1, side // stride) for side in size)
+        return self._rays_through(np.stack(np.meshgrid(across, down), axis=-1))
+
+    def _rays_through(self, pixels: Array) -> Array:
+        """(..., 2) -> (..., 3), scaled so that each reaches one metre of depth."""
+        camera = self.view.assumed
+        rays = camera.rays(pixels)
+        if self.config.frustum.depth_along == "axis":
+            return rays / (rays @ camera.rotation[:, 2:])
+        return rays / np.hypot(rays[..., :1], rays[..., 1:2]).clip(_STEEPEST_RAY)
+
+    def _where_imaged(self, rays: Array) -> Array:
+        _, is_imaged = self.source.project_rays(rays)
+        return np.where(is_imaged[..., None], rays, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
 class FrustumGeometry:
-    """Sights, and where the vehicle was when each was taken."""
+    """Where one frame's frustums lie on the grid, and the tables that follow from that.
+
+    Each is computed once. Cameras cannot be changed, so a table cannot go stale.
+    """
 
     virtuals: Sequence[VirtualCamera]
-    grid_from_ego: Mapping[str, Array]  # by camera; the identity for one that is not named
-    _parts: dict[tuple[str, ...], "FrustumGeometry"] = field(
+    # By camera, the vehicle's pose at its exposure; the identity for one that is not named.
+    grid_from_ego: Mapping[str, Array]
+    _subset: dict[tuple[str, ...], "FrustumGeometry"] = field(
         default_factory=dict, init=False, repr=False
     )
 
+    @property
+    def config(self) -> Config:
+        return self.virtuals[0].config
+
     def of_cameras(self, names: tuple[str, ...]) -> "FrustumGeometry":
-        """Only these cameras' sights. The last choice keeps its tables, as a camera seldom fails for one frame."""
+        """Of these cameras alone. The last choice is kept: a camera seldom fails for one frame."""
         virtuals = [virtual for virtual in self.virtuals if virtual.name in names]
         if len(virtuals) == len(self.virtuals):
             return self
-        part = self._parts.get(names) or FrustumGeometry(virtuals, self.grid_from_ego)
-        self._parts.clear()
-        self._parts[names] = part
-        return part
+        subset = self._subset.get(names) or FrustumGeometry(virtuals, self.grid_from_ego)
+        self._subset.clear()
+        self._subset[names] = subset
+        return subset
+
+    @cached_property
+    def poses(self) -> Array:
+        """(views, 4, 4): `grid_from_ego` for each view."""
+        return np.stack([self.grid_from_ego.get(each.name, IDENTITY) for each in self.virtuals])
 
     @cached_property
     def rays(self) -> tuple[Array, Array]:
         """Origins (views, 3) and directions (views, rows, columns, 3) in the grid's frame."""
-        poses = np.stack(
-            [self.grid_from_ego.get(virtual.name, IDENTITY) for virtual in self.virtuals]
-        )
-        origins = (
-            poses[:, :3, :3]
-            @ np.stack([virtual.source.position for virtual in self.virtuals])[..., None]
-        )
+        rotations = self.poses[:, :3, :3]
+        positions = np.stack([virtual.source.position for virtual in self.virtuals])
+        origins = (rotations @ positions[..., None])[..., 0] + self.poses[:, :3, 3]
         rays = np.stack([virtual.rays for virtual in self.virtuals])
-        turned = rays.reshape(len(rays), -1, 3) @ poses[:, :3, :3].swapaxes(1, 2)
-        return origins[..., 0] + poses[:, :3, 3], turned.reshape(rays.shape)
+        directions = rays.reshape(len(rays), -1, 3) @ rotations.swapaxes(1, 2)
+        return origins, directions.reshape(rays.shape)
 
     @cached_property
     def cells(self) -> Array:
-        config = self.virtuals[0].config
-        return frustum_cells(
-            *self.rays, config.model.depths, config.grid, truncate=config.model.network == "lss"
-        )
+        """(views, rows, columns, bins): the cell of each frustum point."""
+        config = self.config
+        truncate = config.frustum.cell_rounding == "truncate"
+        return frustum_cells(*self.rays, config.model.depths, config.grid, truncate)
 
     @cached_property
     def table(self) -> SplatTable:
-        return SplatTable.of(self.cells, self.virtuals[0].config.grid.count)
+        return SplatTable.of(self.cells, self.config.grid.count)
 
     @cached_property
     def ray_features(self) -> Array:
+        """(views, rows, columns, 3)."""
         return np.stack([virtual.ray_features for virtual in self.virtuals])
 
     @cached_property
     def coverage(self) -> Coverage:
-        views = [
-            (virtual.outlines, self.grid_from_ego.get(virtual.name, IDENTITY))
-            for virtual in self.virtuals
-        ]
-        return draw_coverage(views, self.virtuals[0].config.grid)
+        outlines = [virtual.outlines for virtual in self.virtuals]
+        return draw_coverage(list(zip(outlines, self.poses, strict=True)), self.config.grid)
 
 
 def virtual_cameras(rig: Rig, metadata: ModelMetadata) -> list[VirtualCamera]:
-    return [
-        virtual
-        for name, camera in rig.items()
-        for virtual in _virtual_cameras_of(name, camera, metadata)
-    ]
+    """The views through which this model sees a rig, camera by camera."""
+    virtuals = []
+    for name, camera in rig.items():
+        virtuals += _virtual_cameras_of(name, camera, metadata)
+    return virtuals
 
 
 @lru_cache(maxsize=256)
 def _virtual_cameras_of(name: str, camera: Camera, metadata: ModelMetadata) -> list[VirtualCamera]:
-    image = metadata.config.image
-    views = _crop_views(camera, image, metadata.rig) if image.framing == "crop" else None
-    horizon = USUAL_HORIZON if image.horizon is None else image.horizon
-    views = level_views(camera, image.size, image.fov, horizon) if views is None else views
+    image = metadata.image
+    if image.framing == "crop":
+        views = _crop_views(camera, image, metadata.rig)
+    else:
+        horizon = USUAL_HORIZON if image.horizon is None else image.horizon
+        views = level_views(camera, image.size, image.fov, horizon)
     if not views:
         raise InputError(
-            f"camera '{name}' sees nothing near the horizon, where this model looks; check its pose with "
-            "`bev check`, or train with a lower image.horizon for cameras that face the ground"
+            f"camera '{name}' sees nothing near the horizon, where this model looks; check its "
+            "pose with `bev check`, or train with a lower image.horizon for cameras that face "
+            "the ground"
         )
     return [VirtualCamera(name, camera, view, metadata.config) for view in views]
 
 
 def _crop_views(camera: Camera, image: ImageConfig, training_rig: Rig) -> list[View]:
-    """The original's crop of a camera like one that it was trained on; else views resampled to be so."""
-    crop = original_crop(camera, image.size, image.crop_end)
-    trained = [
-        original_crop(known, image.size, image.crop_end).camera for known in training_rig.values()
-    ]
-    nearest = min(trained, key=lambda known: abs(math.log(known.focal / crop.camera.focal)))
-    if camera.lens != PINHOLE:
-        nearest = max(trained, key=lambda known: known.focal)
-    elif (
-        abs(math.log(nearest.focal / crop.camera.focal)) < 0.06
-        and camera.rotation[2, 1] < -0.99
-        and abs(horizon_share(nearest) - horizon_share(crop.camera)) < 0.15
-    ):
-        return [crop]
-    fov = field_of_view(nearest)
-    return level_views(camera, image.size, (fov, fov), horizon_share(nearest))
+    """The original's crop of a camera like one of training's; else views resampled to be so."""
+
+    def cropped(source: Camera) -> View:
+        return original_crop(source, image.size, image.crop_end)
+
+    crop = cropped(camera)
+    trained = [cropped(known).camera for known in training_rig.values()]
+
+    def focal_mismatch(known: Camera) -> float:
+        return abs(math.log(known.focal / crop.camera.focal))
+
+    if camera.lens == PINHOLE:
+        model = min(trained, key=focal_mismatch)
+        if (
+            focal_mismatch(model) < _FOCAL_TOLERANCE
+            and camera.rotation[2, 1] < _UPRIGHT
+            and abs(horizon_share(model) - horizon_share(crop.camera)) < _HORIZON_TOLERANCE
+        ):
+            return [crop]
+    else:
+        model = max(trained, key=lambda known: known.focal)
+    fov = field_of_view(model)
+    return level_views(camera, image.size, (fov, fov), horizon_share(model))
 
 
-def ego_motion(frame: Frame, config: Config) -> dict[str, Array]:
+def fitted_views(metadata: ModelMetadata, rigs: Sequence[Rig]) -> ImageConfig:
+    """The image settings, with the views' width and their place fitted to these training rigs."""
+    image = metadata.image
+    virtuals = [virtual for rig in rigs for virtual in virtual_cameras(rig, metadata)]
+    if image.framing == "crop":
+        ends = [fitting_crop_end(each.source, image.size, image.crop_end) for each in virtuals]
+        return replace(image, crop_end=max(ends))
+    if image.horizon is None:
+        shares = [
+            fitting_horizon(each.source, each.view.camera, USUAL_HORIZON) for each in virtuals
+        ]
+        image = replace(image, horizon=round(float(np.median(shares)), 2))
+    widths = [round(field_of_view(virtual.view.camera), 2) for virtual in virtuals]
+    return replace(image, fov=(min(widths), max(widths)))
+
+
+def ego_motion(frame: Frame, metadata: ModelMetadata) -> dict[str, Array]:
     """For each camera, the map's frame from the vehicle's at the instant that the camera fired."""
-    if config.model.network == "lss" or not frame.exposure_poses:
-        return {}  # the original places cameras by their calibration alone
-    ego_from_world = PROTOCOLS[config.data.protocol].ego_from_world(frame)
-    return {
-        name: ego_from_world @ frame.exposure_poses.get(name, frame.world_from_ego)
-        for name in frame.rig
-    }
+    if not (frame.exposure_poses and metadata.config.frustum.ego_motion):
+        return {}
+    map_from_world = PROTOCOLS[metadata.learned.protocol].ego_from_world(frame)
+    poses = frame.exposure_poses
+    return {name: map_from_world @ poses.get(name, frame.world_from_ego) for name in frame.rig}
 
 
 def view_images(virtuals: Sequence[VirtualCamera], images: Mapping[str, ImageSource]) -> Array:
     """(views, height, width, 3) RGB uint8."""
-    return read_views(virtuals, images, lambda _: None)[0]
+    views, _ = read_views(virtuals, images, lambda _: None)
+    return views
 
 
 def read_views(
@@ -228,22 +276,19 @@ def read_views(
     images: Mapping[str, ImageSource],
     inspect: Callable[[Array], T],
 ) -> tuple[Array, dict[str, T]]:
-    """`view_images`, and by camera what `inspect` makes of its whole picture, which is decoded only once."""
+    """`view_images`, and by camera what `inspect` makes of its picture, which is decoded once."""
+    views: dict[VirtualCamera, Array] = {}
 
-    def form(name: str) -> tuple[dict[VirtualCamera, Array], T]:
+    def read_camera(name: str) -> T:
         own = [virtual for virtual in virtuals if virtual.name == name]
+        size = own[0].source.size
+        shrinks = {virtual.shrink for virtual in own}
         with concerning(f"camera '{name}'"):
-            shrunk = {
-                by: read_image(images[name], own[0].source.size, by)
-                for by in {virtual.shrink for virtual in own}
-            }
-        return {virtual: virtual.resample(shrunk[virtual.shrink]) for virtual in own}, inspect(
-            shrunk[max(shrunk)]
-        )
+            shrunk = {shrink: read_image(images[name], size, shrink) for shrink in shrinks}
+        for virtual in own:
+            views[virtual] = virtual.resample(shrunk[virtual.shrink])
+        return inspect(shrunk[max(shrinks)])
 
     names = list(dict.fromkeys(virtual.name for virtual in virtuals))
-    views, findings = zip(*thread_map(form, names), strict=True)
-    by_virtual = {virtual: image for own in views for virtual, image in own.items()}
-    return np.stack([by_virtual[virtual] for virtual in virtuals]), dict(
-        zip(names, findings, strict=True)
-    )
+    findings = dict(zip(names, thread_map(read_camera, names), strict=True))
+    return np.stack([views[virtual] for virtual in virtuals]), findings

@@ -7,114 +7,120 @@ from typing import Any
 from msgspec.structs import replace
 from torch import Tensor
 
-from bev.errors import InputError, concerning, notice
-from bev.io.model_files import find_weights
-from bev.io.weights import transfer
-from bev.liftsplat.checkpoints import open_network, read_checkpoint
+from bev.errors import InputError, notice
+from bev.io.model_files import find_weights, open_weights
+from bev.liftsplat.checkpoints import contents_of
 from bev.liftsplat.config import Config, ModelConfig
+from bev.liftsplat.decode import CELLS_A_PIXEL, FastDecoder
+from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.network import LiftSplat
+from bev.liftsplat.parts import OUR_PARTS, Parts, build_network
 from bev.nn.backbones import full_name
+from bev.nn.weights import transfer
 
 _LEAST_SHARE = 0.1  # of the weights that are wanted; under it, the file is taken for a mistake
-_CELLS_A_PIXEL = 4  # channels of `fast`'s head for each map
 
 
 def with_padding_of(weights: str | Path, config: Config) -> Config:
-    """The config for going on from `weights`, if any: those trained with `same` padding keep it, and their pixels."""
-    if not weights or config.model.network != "lss" or not config.model.start_backbone:
+    """The config for going on from `weights`, if any. Those with `same` padding keep it."""
+    if not weights or not config.model.start_backbone:
         return config
-    with concerning(path := find_weights(weights)):
-        theirs = read_checkpoint(path)[1].config
+    theirs = open_weights(weights, contents_of)[1].config
     if not _is_same_backbone(theirs.model, config.model) or theirs.model.padding != "same":
         return config
+    if config.model.padding == "same":
+        return config
     image = replace(config.image, interpolation=theirs.image.interpolation)
-    return replace(config, image=image, model=replace(config.model, padding=theirs.model.padding))
+    return replace(config, image=image, model=replace(config.model, padding="same"))
 
 
-def starting_network(config: Config, start: str | Path, resumes: bool) -> LiftSplat:
-    """A new network, with what fits of the weights `start`. A run that resumes will load its own.
+def starting_network(
+    metadata: ModelMetadata, start: str | Path, resumes: bool, parts: Parts = OUR_PARTS
+) -> LiftSplat:
+    """A new network, with what fits of the weights `start`. A run that resumes loads its own.
 
-    A backbone comes whole from one place: from `start` if that has the same one, else from its pretrained weights.
+    A backbone comes whole from one place: from `start` if that has the same one, else from its
+    pretrained weights.
     """
+    model = metadata.config.model
     if resumes or not start:
-        return LiftSplat(config, config.model.pretrained and not resumes)
-    with concerning(path := find_weights(start)):
-        earlier, metadata = open_network(path)
-    theirs = metadata.config.model
+        return build_network(metadata, parts, model.pretrained and not resumes)
+    path = find_weights(start)
+    tensors, earlier = open_weights(path, contents_of)
+    theirs = earlier.config.model
     misfit = InputError(
         f"{path}: its `{theirs.network}` network does not fit this config; use its preset"
     )
-    if theirs.network != config.model.network:
+    if theirs.network != model.network:
         raise misfit
-    keeps_backbone = config.model.start_backbone and _is_same_backbone(theirs, config.model)
-    network = LiftSplat(config, config.model.pretrained and not keeps_backbone)
-    share = transfer(
-        network,
-        _tensors_for(network, earlier),
-        () if keeps_backbone else _backbone_prefixes(network),
-    )
-    if share < _LEAST_SHARE:
+
+    has_same_lift = bool(parts.lift) == ("lift" in earlier.own_parts)
+    keeps_backbone = model.start_backbone and has_same_lift and _is_same_backbone(theirs, model)
+    network = build_network(metadata, parts, model.pretrained and not keeps_backbone)
+    skipped = () if keeps_backbone else _backbone_prefixes(network)
+    share = transfer(network, _rearranged(tensors, earlier, network, metadata), skipped)
+    if not share or (share < _LEAST_SHARE and not parts.names):
         raise misfit
-    notice(
-        f"Starting from {path}: {share:.0%} of the weights fit{'' if keeps_backbone else ', backbone aside'}."
-    )
-    if not keeps_backbone:
+
+    aside = "" if keeps_backbone else ", backbone aside"
+    notice(f"Starting from {path}: {share:.0%} of the weights fit{aside}.")
+    if not keeps_backbone and not parts.lift:
+        source = "pretrained" if model.pretrained else "random"
+        notice(f"{model.backbone} starts from {source} weights.")
+    elif keeps_backbone and theirs.padding != model.padding:
         notice(
-            f"{config.model.backbone} starts from {'pretrained' if config.model.pretrained else 'random'} weights."
-        )
-    elif theirs.network == "lss" and theirs.padding != config.model.padding:
-        notice(
-            f"{path} has `{theirs.padding}` padding, and this run `{config.model.padding}`; see model.padding."
+            f"{path} has `{theirs.padding}` padding, and this run `{model.padding}`; "
+            "see model.padding."
         )
     return network
 
 
 def _is_same_backbone(theirs: ModelConfig, ours: ModelConfig) -> bool:
-    if theirs.network == ours.network == "fast":
-        return full_name(theirs.backbone) == full_name(ours.backbone)
-    return theirs.backbone == ours.backbone
+    return full_name(theirs.backbone) == full_name(ours.backbone)
 
 
 def _backbone_prefixes(network: LiftSplat) -> tuple[str, ...]:
-    """Of the names of the backbone's tensors, and of the colour normalisation that goes with them."""
-    parts = (network.encoder.backbone, network.normalise)
-    return tuple(f"{name}." for name, module in network.named_modules() if module in parts)
+    """Of the backbone's tensors, and of the colour normalisation that goes with them."""
+    modules = (getattr(network.lift, "backbone", None), network.normalise)
+    return tuple(f"{name}." for name, module in network.named_modules() if module in modules)
 
 
-def _tensors_for(network: LiftSplat, earlier: LiftSplat) -> dict[str, Tensor]:
+def _rearranged(
+    tensors: dict[str, Tensor], theirs: ModelMetadata, network: LiftSplat, ours: ModelMetadata
+) -> dict[str, Tensor]:
     """The earlier tensors, with each output layer's rows moved to where this network has them."""
-    tensors = earlier.state_dict()
-    theirs = earlier.config
-    ours = network.config
-    if ours.model.network == "lss":
-        if theirs.classes == ours.classes:
-            return tensors
-        return {name: each for name, each in tensors.items() if not name.startswith("decoder.head")}
-    outputs: dict[str, Any] = {
-        "decoder.head": (_map_names(theirs), _map_names(ours), _CELLS_A_PIXEL),
-        "encoder.classify": (theirs.classes, ours.classes, 1),
-        "encoder.depth": (
-            theirs.model.depths.round(3).tolist(),
-            ours.model.depths.round(3).tolist(),
-            1,
-        ),
+    rows_a_map = CELLS_A_PIXEL if isinstance(network.decoder, FastDecoder) else 1
+    # For each output layer: what its rows meant, what they mean now, and the rows of each.
+    layers: dict[str, Any] = {
+        "decoder.head": (_map_names(theirs), _map_names(ours), rows_a_map),
+        "lift.classify": (theirs.classes, ours.classes, 1),
+        "lift.depth": (_bin_depths(theirs), _bin_depths(ours), 1),
     }
+    rearranged = dict(tensors)
     for name, own in network.state_dict().items():
         layer = name.rpartition(".")[0]
-        if layer in outputs and own.shape[1:] == tensors[name].shape[1:]:
-            tensors[name] = _matched_rows(own, tensors[name], *outputs[layer])
-    return tensors
+        if layer not in layers or name not in tensors or own.shape[1:] != tensors[name].shape[1:]:
+            continue
+        has_same_heads = theirs.own_parts == ours.own_parts and own.shape == tensors[name].shape
+        start = tensors[name] if has_same_heads and layers[layer][0] == layers[layer][1] else own
+        rearranged[name] = _matched_rows(start, tensors[name], *layers[layer])
+    return rearranged
 
 
-def _map_names(config: Config) -> list[str]:
-    return [*config.classes, "cost"] if config.loss.plan else list(config.classes)
+def _map_names(metadata: ModelMetadata) -> list[str]:
+    return [*metadata.classes, "cost"] if metadata.learned.templates else list(metadata.classes)
+
+
+def _bin_depths(metadata: ModelMetadata) -> list[float]:
+    return metadata.config.model.depths.round(3).tolist()
 
 
 def _matched_rows(
-    own: Tensor, earlier: Tensor, theirs: Sequence[Any], ours: Sequence[Any], each: int
+    own: Tensor, earlier: Tensor, theirs: Sequence[Any], ours: Sequence[Any], rows: int
 ) -> Tensor:
     merged = own.clone()
-    for row, name in enumerate(ours):
-        if name in theirs:
-            merged[row * each : (row + 1) * each] = earlier[theirs.index(name) * each :][:each]
+    for place, meaning in enumerate(ours):
+        if meaning in theirs:
+            first = theirs.index(meaning) * rows
+            merged[place * rows : (place + 1) * rows] = earlier[first : first + rows]
     return merged

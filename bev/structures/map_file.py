@@ -31,6 +31,7 @@ DAMAGED_ARCHIVE = (
 UNKNOWN = "unknown"  # a stereo map's last: the rest of the probability
 COST = "cost"  # the version 1 ncnn script wrote the cost map among the classes
 _NO_ROLE = "none"
+OWN_OUTPUT = "outputs."  # before the name of each output of the user's own heads
 
 
 def read_fields(path: str | Path) -> dict[str, Any]:
@@ -55,6 +56,11 @@ def read_fields(path: str | Path) -> dict[str, Any]:
         "seen": stored.get("seen"),
         "blind": stored.get("blind"),
         "cameras": _texts(stored.get("cameras", ())),
+        "outputs": {
+            name.removeprefix(OWN_OUTPUT): array
+            for name, array in stored.items()
+            if name.startswith(OWN_OUTPUT)
+        },
     }
 
 
@@ -76,6 +82,7 @@ def _read_arrays(path: str | Path) -> dict[str, Array]:
     try:
         with np.load(path) as archive:
             stored = {name.lower(): archive[name] for name in archive if name.lower() in fields}
+            stored |= {name: archive[name] for name in archive if name.startswith(OWN_OUTPUT)}
             return stored | {
                 "classes": archive["classes"],
                 "probs": archive["probs"].astype(np.float32),

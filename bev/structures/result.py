@@ -14,6 +14,7 @@ from bev.io.files import write_arrays
 from bev.structures.classes import ClassTable, class_table, names_of, standard_class
 from bev.structures.map_file import (
     COST,
+    OWN_OUTPUT,
     UNKNOWN,
     checked_grid,
     checked_layer,
@@ -38,17 +39,15 @@ class Result:
     probs: Array  # (classes, rows, columns)
     grid: Grid = field(default_factory=Grid)
     cost: Array | None = None  # (rows, columns), 0 to 1: the learned cost map
-    template_scores: Array | None = (
-        None  # higher is better, for each of `Model.templates`; needs an ego state
-    )
+    # Higher is better, for each of `Model.templates`. It needs an ego state.
+    template_scores: Array | None = None
     table: ClassTable = ()  # each class's sources and role; by default, what its name means
-    seen: Array | None = (
-        None  # (rows, columns) bool: a working camera looked there in this frame; None for not stated
-    )
-    blind: Array | None = (
-        None  # (rows, columns) bool: not seen, being too near a working camera to be measured
-    )
+    # (rows, columns) bool: a working camera looked there in this frame. None if that is not stated.
+    seen: Array | None = None
+    # (rows, columns) bool: not seen, being too near a working camera to be measured.
+    blind: Array | None = None
     cameras: tuple[str, ...] = ()  # the working cameras, which alone took part
+    outputs: Mapping[str, Array] = field(default_factory=dict)  # of the user's own heads, by name
 
     def __post_init__(self) -> None:
         if not self.table:
@@ -130,6 +129,7 @@ class Result:
             "seen": self.seen,
             "blind": self.blind,
             "cameras": np.array(self.cameras, str),
+            **{OWN_OUTPUT + name: array for name, array in self.outputs.items()},
         }
         write_arrays(
             Path(path), {name: array for name, array in arrays.items() if array is not None}

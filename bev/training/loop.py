@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from bev.errors import InputError, concerning
-from bev.io.weights import restore
 from bev.nn.devices import has_bfloat16, pick_device
-from bev.nn.memory import keep_freed_memory
+from bev.nn.weights import restore
 from bev.quiet import quiet
 from bev.ranks import gather, rank
 from bev.training.budget import Budget
@@ -64,7 +63,6 @@ def fit(
         device = pick_device(None if config.device == "auto" else config.device)
     share = Share.of(config)
     state = run.begin(recipe)
-    keep_freed_memory()
     if config.compile:
         task.network.compile()
     on_gpu = device.type == "cuda"
@@ -104,7 +102,7 @@ class _Trainer:
             has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
         )
         if state:
-            restore(task.network, state["network"])
+            restore(task.network, task.migrated(state["network"]))
         # On a GPU it advises TF32 products, which are too coarse for the geometry in the losses.
         with quiet("lightning.fabric"), quiet("lightning.pytorch"):
             self._fabric = launch_fabric(device)

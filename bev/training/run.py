@@ -49,6 +49,8 @@ class Run:
         resume: bool = False,
         output: Output | None = None,
     ) -> None:
+        # What config.yaml holds, where the loop's config also has what was learned of the data.
+        self.given_config: Struct | None = None
         if earlier := _OPEN.get(folder.resolve()):
             earlier.close()
         if output is None:
@@ -129,7 +131,7 @@ class Run:
         draft = self._claim.draft.root
         write_bytes(draft / _STATE, packed.getvalue())
         if not self._keeps_config:
-            write_bytes(draft / _CONFIG, text)
+            write_bytes(draft / _CONFIG, to_yaml(self.given_config or config))
         save_weights(draft / _WEIGHTS, network, metadata)
         if self._claim.is_settled:
             (self.folder / _SCORES).unlink(missing_ok=True)  # they were those of the weights before

@@ -1,6 +1,6 @@
 """What a system hands to the training loop."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,6 +27,10 @@ class Task(nn.Module):
         """The parts that `train.backbone_pace` applies to: by default, every module's `backbone`."""
         parts = (getattr(module, "backbone", None) for module in self.network.modules())
         return [part for part in parts if isinstance(part, nn.Module)]
+
+    def migrated(self, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """The network's tensors as an earlier version saved them, under today's names."""
+        return tensors
 
     def picture(self, batch: Any) -> Array | None:
         """An RGB picture of how the network does on this batch, for TensorBoard."""

@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from bev.geometry.stock_rigs import nuscenes_rig
 from bev.liftsplat.config import load_config
 from bev.liftsplat.metadata import ModelMetadata
-from bev.liftsplat.train import fitted_views
-from bev.liftsplat.virtual_cameras import virtual_cameras
+from bev.liftsplat.virtual_cameras import fitted_views, virtual_cameras
 
 
 def fitted(recipe):

@@ -13,9 +13,10 @@ from bev.geometry.stock_rigs import fisheye_rig, ring_rig
 from bev.liftsplat.checkpoints import open_network
 from bev.liftsplat.config import load_config
 from bev.liftsplat.metadata import ModelMetadata
-from bev.liftsplat.network import LiftSplat, Views
+from bev.liftsplat.network import Views
 from bev.liftsplat.splat import Table
 from bev.liftsplat.virtual_cameras import virtual_cameras
+from tests.networks import network_for
 
 
 @pytest.fixture(scope="module")
@@ -57,15 +58,17 @@ def test_logits_match_the_original_codes(
                     torch.from_numpy(frustums.ray_features),
                     Table.of(frustums.table),
                 )
-            )[0]
-        assert np.abs(plain.logits.numpy() - expected).mean() < 0.001
-        assert np.abs(logit(original.engine(crops, frustums, None).probs) - expected).mean() < 0.001
+            )["map"]
+        assert np.abs(plain["logits"].numpy() - expected).mean() < 0.001
+        assert (
+            np.abs(logit(original.engine(crops, frustums, None)["probs"]) - expected).mean() < 0.001
+        )
         assert np.abs(logit(original.predict_frame(frame)["vehicle"]) - expected).mean() < 0.01
 
 
 def test_the_preset_pads_as_the_network_that_its_imagenet_tensors_come_from():
     theirs = timm.create_model("efficientnet_b0", bn_eps=1e-3)
-    trunk = LiftSplat(load_config("lss")).encoder.trunk
+    trunk = network_for(load_config("lss")).lift.trunk
     trunk.load_state_dict(dict(zip(trunk.state_dict(), theirs.state_dict().values(), strict=False)))
     images = torch.randn(2, 3, 64, 96)
     with torch.no_grad():
@@ -91,7 +94,7 @@ def test_files_from_before_the_padding_was_recorded_keep_theirs(tmp_path):
         ).config
         == config
     )
-    stem = LiftSplat(config).encoder.trunk._conv_stem
+    stem = network_for(config).lift.trunk._conv_stem
     assert (stem.padding, stem.static_padding.padding) == ((0, 0), (0, 1, 0, 1))
 
 
@@ -153,5 +156,5 @@ def test_it_loads_wherever_weights_are_taken(shared, original_checkpoint, cli, t
 
 def test_lss_starts_from_imagenet_weights(shared):
     """With the real data, because it downloads them."""
-    network = LiftSplat(load_config("lss"), pretrained=True)
-    assert (network.encoder.trunk._bn0.running_var != 1).all()
+    network = network_for(load_config("lss"), pretrained=True)
+    assert (network.lift.trunk._bn0.running_var != 1).all()

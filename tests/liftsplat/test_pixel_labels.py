@@ -5,7 +5,7 @@ from bev.datasets.dataset import Dataset
 from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.geometry.poses import invert
 from bev.geometry.road_map import MapLayer
-from bev.liftsplat.config import AugmentConfig, load_config
+from bev.liftsplat.config import NO_AUGMENTATION, load_config
 from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.pixel_labels import pixel_labels
 from bev.liftsplat.samples import Samples
@@ -14,7 +14,6 @@ from bev.structures.classes import class_table
 from bev.structures.frame import IGNORED, Annotations, Frame
 
 CONFIG = load_config("fast", ["classes=vehicle,drivable", "loss.plan=0"])
-NO_AUGMENTATION = AugmentConfig((1, 1), (0, 0), 0, 0, 0, 0, 0, 0, (0, 0))
 
 
 def test_footprints_teach_nothing_that_boxes_contradict(sighting):
@@ -78,11 +77,11 @@ def test_extrinsic_noise_moves_the_image_against_the_rays_and_keeps_the_targets_
     )
     told_rows, shown_rows = [], []
     for seed in range(6):
-        arrays = samples.draw(0, np.random.default_rng(seed)).arrays
-        shown_rows.append((arrays["images"][0, :, 176, 0] > 127).sum())
-        told_rows.append((arrays["cues"][0, :, 22, 0] > 0).sum())
+        sample = samples.draw(0, np.random.default_rng(seed))
+        shown_rows.append((sample.images[0, :, 176, 0] > 127).sum())
+        told_rows.append((sample.ray_features[0, :, 22, 0] > 0).sum())
         # The road's depth is its height over the slope, so the targets tell where the horizon really is.
-        depths = arrays["pixel_depths"][0, :, 22]
+        depths = sample.targets["lift"]["depths"][0, :, 22]
         rows = np.flatnonzero(np.isfinite(depths))
         horizon = np.polyval(np.polyfit(1 / depths[rows], rows * 8 + 4, 1), 0)
         assert abs(horizon - shown_rows[-1]) < 1.5

@@ -8,15 +8,15 @@ from bev.datasets.dataset import Dataset
 from bev.datasets.opening import open_dataset
 from bev.geometry.poses import invert, planar_pose, transform, turn
 from bev.geometry.stock_rigs import ring_rig
-from bev.liftsplat.config import AugmentConfig, load_config
+from bev.liftsplat.config import NO_AUGMENTATION, load_config
 from bev.liftsplat.metadata import ModelMetadata
-from bev.liftsplat.network import LiftSplat
 from bev.liftsplat.samples import Samples
 from bev.liftsplat.task import LiftSplatTask, segmentation_loss
 from bev.planning.driven import DrivenPaths, known
 from bev.planning.templates import cluster_templates, shoot
 from bev.structures.boxes import Boxes
 from bev.structures.frame import Annotations, Frame
+from tests.networks import described, network_for
 
 RIG = ring_rig((704, 396))
 
@@ -62,12 +62,9 @@ class Beacon(Dataset):
 
     def annotations(self, index):
         box = planar_pose(*self.point[:2], 0, self.point[2])[None]
-        return Annotations(
-            Boxes(box, np.full((1, 3), 0.3), np.array(["vehicle.car"]), np.array([False]))
-        )
+        return Annotations(Boxes(box, np.full((1, 3), 0.3), np.array(["vehicle.car"])))
 
 
-NONE = AugmentConfig((1, 1), (0, 0), 0, 0, 0, 0, 0, 0, (0, 0))
 EACH = {
     "zoom": (0.7, 1.3),
     "shift": (0.1, 0.1),
@@ -90,16 +87,19 @@ def test_a_known_point_lands_on_its_label_through_every_augmentation(preset, cha
     config = load_config(
         preset, ["classes=car", "model.depth=10,28", "model.bins=73", "data.protocol=exact"]
     )
-    metadata, misses = ModelMetadata(replace(config, augment=replace(NONE, **changes)), RIG, ""), []
+    metadata, misses = (
+        ModelMetadata(replace(config, augment=replace(NO_AUGMENTATION, **changes)), RIG, ""),
+        [],
+    )
     for seed in range(6):
         rng = np.random.default_rng(seed)
         # The paper's network knows nothing of ego motion.
         sample = Samples(Beacon(rng, moving=preset == "fast"), np.array([0]), metadata).draw(0, rng)
         images, target = (
-            sample.arrays["images"][..., 0].astype(float),
-            np.argwhere(sample.arrays["labels"][0, 0]).mean(axis=0),
+            sample.images[..., 0].astype(float),
+            np.argwhere(sample.targets["map"]["labels"][0, 0]).mean(axis=0),
         )
-        view, rows, columns = images.sum(axis=(1, 2)).argmax(), *sample.arrays["cues"].shape[1:3]
+        view, rows, columns = images.sum(axis=(1, 2)).argmax(), *sample.ray_features.shape[1:3]
         if images[view].sum() < 1000:
             continue  # its camera was dropped
         spot = np.array([np.average(axis, weights=images[view]) for axis in np.indices((128, 352))])
@@ -119,7 +119,7 @@ def test_a_known_point_lands_on_its_label_through_every_augmentation(preset, cha
         )
         misses.append(np.linalg.norm(ray - target, axis=1).min())
         if preset == "fast":
-            labelled = np.argwhere(sample.arrays["pixel_classes"][view, ..., 0] == 1)
+            labelled = np.argwhere(sample.targets["lift"]["classes"][view, ..., 0] == 1)
             assert len(labelled) < 8 and (np.abs(labelled - where) < 1.5).all()
     assert len(misses) >= 3 and max(misses) < 1.0
 
@@ -130,11 +130,11 @@ def test_pixel_depths_agree_with_the_renderer(simulated):
     from bev.sim.world import World
 
     dataset, scene = open_dataset(simulated), World((77, 0), 7.5).scene()
-    metadata = ModelMetadata(replace(load_config("fast"), augment=NONE), ring_rig(), "")
+    metadata = ModelMetadata(replace(load_config("fast"), augment=NO_AUGMENTATION), ring_rig(), "")
     depths = (
         Samples(dataset, np.array([0]), metadata)
         .draw(0, np.random.default_rng(0))
-        .arrays["pixel_depths"]
+        .targets["lift"]["depths"]
     )
     views = [
         virtual.view.camera.resized((44, 16))
@@ -164,14 +164,14 @@ def test_the_planning_loss_reaches_the_camera_encoder(simulated, preset):
         preset, ["templates=6", "loss.plan=1", "model.pretrained=false", "augment.drop_cameras=4"]
     )
     network, samples = (
-        LiftSplat(config),
+        network_for(config),
         Samples(dataset, np.array([2]), ModelMetadata(config, ring_rig(), ""), driven),
     )
     network.shoot.use(templates)
-    LiftSplatTask(network).losses(samples.collate([samples.draw(0, np.random.default_rng(0))]))[
-        "plan"
-    ].backward()
-    assert next(network.encoder.parameters()).grad.abs().max() > 0
+    LiftSplatTask(network, described(config)).losses(
+        samples.collate([samples.draw(0, np.random.default_rng(0))])
+    )["plan"].backward()
+    assert next(network.lift.parameters()).grad.abs().max() > 0
 
     cost, mirror = torch.rand(1, 1, 200, 200), torch.tensor([[[1.0, 0], [0, -1]]])
     network.shoot.use(far := (templates * 3 + 0.01))

@@ -5,14 +5,15 @@ import torch
 
 from bev import InputError
 from bev.geometry.stock_rigs import ring_rig
-from bev.io.weights import read_weights, restore, save_weights
+from bev.io.weights import read_weights, save_weights
 from bev.liftsplat.checkpoints import open_network
 from bev.liftsplat.config import load_config
 from bev.liftsplat.metadata import ModelMetadata
-from bev.liftsplat.network import LiftSplat
 from bev.nn.backbones import TimmEncoder
 from bev.nn.speed_up import fold_batch_norms, rewrite_wide_layers
+from bev.nn.weights import restore
 from bev.videodepth.networks import DepthNet
+from tests.networks import network_for
 
 
 # Flattened stage names; standardised kernels; padding by the input's size; channels last and one fixed size.
@@ -60,7 +61,7 @@ def test_weights_keep_their_backbones_colours_and_older_ones_keep_imagenets(tmp_
     white = torch.full((1, 1, 1, 3), 255, dtype=torch.uint8)
     save_weights(
         path := tmp_path / "new.safetensors",
-        LiftSplat(config),
+        network_for(config),
         ModelMetadata(config, ring_rig(), "").entries(),
     )
     network = open_network(path)[0]

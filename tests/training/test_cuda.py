@@ -14,6 +14,7 @@ from bev.datasets.opening import open_dataset
 from bev.datasets.simulate import Simulation, simulate
 from bev.flow import FlowModel
 from bev.flow.config import FlowConfig
+from bev.flow.train import train_flow
 from bev.geometry.camera import intrinsic_matrix
 from bev.io.configs import override
 from bev.liftsplat.config import load_config
@@ -21,13 +22,13 @@ from bev.liftsplat.train import train
 from bev.nn.devices import pick_device
 from bev.stereo import StereoModel
 from bev.stereo.config import StereoConfig
+from bev.stereo.train import train_stereo
 from bev.training.budget import Budget
 from bev.training.loop import fit
 from bev.training.run import Run
 from bev.training.task import Task
 from bev.twoview.examples import example_pair
 from bev.twoview.generate import generate_pairs
-from bev.twoview.train import train_flow, train_stereo
 from bev.videodepth.config import video_config
 from bev.videodepth.model import DepthModel, Footing
 from bev.videodepth.task import FramePairs, Still, VideoTask

@@ -9,11 +9,11 @@ from bev.io.weights import save_weights
 from bev.liftsplat.checkpoints import open_network
 from bev.liftsplat.config import load_config
 from bev.liftsplat.metadata import ModelMetadata
-from bev.liftsplat.network import LiftSplat
 from bev.liftsplat.task import LiftSplatTask
 from bev.liftsplat.warm_start import starting_network, with_padding_of
 from bev.training.config import TrainConfig
 from bev.training.optimiser import Optimiser
+from tests.networks import described, network_for
 
 PRETRAINED = 0.0123
 
@@ -46,29 +46,29 @@ def downloads(monkeypatch):
 )
 def test_another_backbone_starts_from_its_own_pretrained_weights(change):
     config = load_config("fast", [change])
-    network = starting_network(config, "sim", resumes=False)
+    network = starting_network(described(config), "sim", resumes=False)
     earlier = open_network(find_weights("sim"))[0]
-    assert all(
-        (parameter == PRETRAINED).all() for parameter in network.encoder.backbone.parameters()
-    )
-    assert torch.equal(network.normalise.gain, LiftSplat(config).normalise.gain)
+    assert all((parameter == PRETRAINED).all() for parameter in network.lift.backbone.parameters())
+    assert torch.equal(network.normalise.gain, network_for(config).normalise.gain)
     assert torch.equal(network.decoder.head.weight, earlier.decoder.head.weight)
 
 
 def test_the_same_backbone_comes_from_the_weights_and_nothing_is_downloaded(downloads):
     network = starting_network(
-        load_config("fast", ["model.backbone=mobilenetv4_conv_small"]), "sim", resumes=False
+        described(load_config("fast", ["model.backbone=mobilenetv4_conv_small"])),
+        "sim",
+        resumes=False,
     )
     earlier = open_network(find_weights("sim"))[0]
     torch.testing.assert_close(
-        network.encoder.backbone.state_dict(), earlier.encoder.backbone.state_dict()
+        network.lift.backbone.state_dict(), earlier.lift.backbone.state_dict()
     )
     assert downloads == []
 
 
 def test_another_network_is_refused():
     with pytest.raises(InputError, match="`fast` network does not fit"):
-        starting_network(load_config("lss"), "sim", resumes=False)
+        starting_network(described(load_config("lss")), "sim", resumes=False)
 
 
 def test_lss_weights_keep_their_padding(tmp_path):
@@ -83,11 +83,12 @@ def test_lss_weights_keep_their_padding(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("preset", "prefix"), [("fast", "encoder.unet.encoder."), ("lss", "encoder.trunk.")]
+    ("preset", "prefix"), [("fast", "lift.unet.encoder."), ("lss", "lift.trunk.")]
 )
 def test_the_pace_applies_to_the_backbone_alone(preset, prefix):
+    config = load_config(preset)
     optimiser = Optimiser(
-        LiftSplatTask(LiftSplat(load_config(preset))), TrainConfig(backbone_pace=0.1)
+        LiftSplatTask(network_for(config), described(config)), TrainConfig(backbone_pace=0.1)
     )
     paces = {
         name: group["pace"] for group in optimiser.param_groups for name in group["param_names"]
