@@ -22,8 +22,8 @@ _FRACTION_BITS = 6  # of OpenCV's fixed-point corners
 class Coverage(NamedTuple):
     """Two (rows, columns) masks that share no cell."""
 
-    seen: Array
-    blind: Array
+    seen: Array  # some view looks at the ground there
+    blind: Array  # the ring round the vehicle that is too near for every view
 
 
 @dataclass(frozen=True)
@@ -35,44 +35,54 @@ class GroundOutlines:
 
     @classmethod
     def of(cls, origin: Array, rays: Array, depth: tuple[float, float]) -> "GroundOutlines":
-        """From the (rows, columns, 3) rays of an upright view, from edge to edge.
+        """Trace an upright view's outline on the ground.
 
-        Each ray reaches one metre of depth, or is NaN where the camera saw nothing.
-        `depth` is the nearest and the farthest that can be measured.
+        Args:
+            origin: (3,) the camera's position.
+            rays: (rows, columns, 3) from edge to edge of the view. Each is one metre deep, or NaN
+                where the camera saw nothing.
+            depth: the nearest and the farthest that can be measured, in metres.
         """
+        nearest, farthest = depth
         height = max(origin[2], 0.0)
-        slopes = rays[..., 2]
+        slopes = rays[..., 2]  # (rows, columns)
         imaged = np.isfinite(slopes)
-        lowest = np.where(imaged, slopes, np.inf).min(axis=0)
+
+        # Each column of the view sees the ground from one depth to another.
+        lowest = np.where(imaged, slopes, np.inf).min(axis=0)  # (columns,)
         highest = np.where(imaged, slopes, -np.inf).max(axis=0)
-        near = np.maximum(_depth_of_fall(lowest, (1 - _LOWEST_RAY_HEIGHT) * height), depth[0])
-        far = np.minimum(_depth_of_fall(highest, height), depth[1])
+        near = np.maximum(_depth_of_fall(lowest, (1 - _LOWEST_RAY_HEIGHT) * height), nearest)
+        far = np.minimum(_depth_of_fall(highest, height), farthest)
         measured = np.flatnonzero(near < far)
         if not len(measured):
             return cls([], [])
 
-        most_level = np.where(imaged, np.abs(slopes), np.inf).argmin(axis=0)
-        headings = rays[most_level, np.arange(len(near)), :2]
-        blind_depth = np.minimum(near, _WIDEST_BLIND_RING * depth[0])
-        starts = headings * near[:, None]
-        ends = headings * far[:, None]
-        blind_ends = headings * blind_depth[:, None]
+        most_level_rows = np.where(imaged, np.abs(slopes), np.inf).argmin(axis=0)
+        headings = rays[most_level_rows, np.arange(len(near)), :2]  # (columns, 2)
+        near_edge = headings * near[:, None]
+        far_edge = headings * far[:, None]
+        blind_edge = headings * np.minimum(near, _WIDEST_BLIND_RING * nearest)[:, None]
 
-        angles = np.linspace(0, 2 * np.pi, _DISC_CORNERS, endpoint=False)
-        radius = np.linalg.norm(blind_ends[measured], axis=1).min()
-        too_near = [radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)]
         seen = []
+        too_near = [_disc(np.linalg.norm(blind_edge[measured], axis=1).min())]
         for run in np.split(measured, np.flatnonzero(np.diff(measured) > 1) + 1):
-            seen.append(np.vstack([starts[run], ends[run][::-1]]))
-            too_near.append(np.vstack([(0, 0), blind_ends[run]]))
+            seen.append(np.vstack([near_edge[run], far_edge[run][::-1]]))
+            too_near.append(np.vstack([(0, 0), blind_edge[run]]))
 
-        def placed(polygon: Array) -> Array:
-            corners = cv2.approxPolyDP(
-                polygon.astype(np.float32), _OUTLINE_TOLERANCE * depth[0], True
-            )
-            return corners[:, 0] + origin[:2]
+        tolerance = _OUTLINE_TOLERANCE * nearest
+        return cls(
+            seen=[_simplified(polygon, tolerance) + origin[:2] for polygon in seen],
+            too_near=[_simplified(polygon, tolerance) + origin[:2] for polygon in too_near],
+        )
 
-        return cls(list(map(placed, seen)), list(map(placed, too_near)))
+
+def _disc(radius: float) -> Array:
+    angles = np.linspace(0, 2 * np.pi, _DISC_CORNERS, endpoint=False)
+    return radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
+def _simplified(polygon: Array, tolerance: float) -> Array:
+    return cv2.approxPolyDP(polygon.astype(np.float32), tolerance, closed=True)[:, 0]
 
 
 def _depth_of_fall(slopes: Array, metres: float) -> Array:
@@ -81,7 +91,7 @@ def _depth_of_fall(slopes: Array, metres: float) -> Array:
 
 
 def draw_coverage(views: Iterable[tuple[GroundOutlines, Array]], grid: Grid) -> Coverage:
-    """The cells of these outlines, each given with its 4 x 4 `grid_from_ego`. Edges are good to half a cell."""
+    """The cells of these outlines, each with its 4 x 4 `grid_from_ego`, to within half a cell."""
     seen = np.zeros(grid.shape, np.uint8)
     too_near = np.zeros(grid.shape, np.uint8)
     scale = (1 << _FRACTION_BITS) / grid.cell
@@ -94,4 +104,4 @@ def draw_coverage(views: Iterable[tuple[GroundOutlines, Array]], grid: Grid) -> 
             for polygon in polygons:
                 corners = (polygon @ rotation + shift).astype(np.int32)
                 cv2.fillPoly(mask, [corners], 1, shift=_FRACTION_BITS)
-    return Coverage(seen.view(bool), too_near > seen)
+    return Coverage(seen=seen.view(bool), blind=too_near > seen)

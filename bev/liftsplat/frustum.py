@@ -1,4 +1,8 @@
-"""Where each frustum point lands, and the table that lets the splat sum them cell by cell."""
+"""Where each frustum point lands, and the table that lets the splat sum them cell by cell.
+
+A frustum has one point for each pixel of a view's feature map and each depth bin (section 3.1 of
+the paper). This is NumPy, so that a board needs no PyTorch; `reference.py` has the plain twin.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,29 +12,41 @@ import numpy as np
 from bev.arrays import Array
 from bev.geometry.grid import Grid
 
+_FAR_OUTSIDE = -1e4  # in cells: as a ray's origin and slope, it misses the grid at any depth
+
 
 def frustum_cells(
     origins: Array, rays: Array, depths: Array, grid: Grid, truncate: bool = False
 ) -> Array:
-    """The flat cell of `origin + depth * ray`, or `grid.count` outside the grid and for a NaN ray.
+    """The flat index of the cell under each frustum point, p = origin + depth * ray.
 
-    origins (views, 3), rays (views, rows, columns, 3), depths (bins,) -> (views, rows, columns, bins).
-    `truncate` rounds toward zero, as the original code does, which widens each first cell to two.
+    Args:
+        origins: (views, 3) metres, in the grid's frame.
+        rays: (views, rows, columns, 3), each one metre deep; NaN where the camera saw nothing.
+        depths: (bins,) metres.
+        truncate: round toward zero, as the original code does. Each first cell is then two wide.
+
+    Returns:
+        (views, rows, columns, bins) int32; `grid.count` outside the grid and for a NaN ray.
     """
-    low = np.array([grid.x[0], grid.y[0], grid.z[0]])
-    step = np.array([grid.cell, grid.cell, grid.z[1] - grid.z[0]])
-    lines = np.empty((3, *rays.shape[:-1], 2), np.float32)
-    lines[..., 0] = np.moveaxis(rays / step, -1, 0)
-    lines[..., 1] = ((origins - low) / step).T[..., None, None]
-    lines[np.isnan(lines)] = -1e4  # far outside the grid, at any depth
-    indices = lines.reshape(-1, 2) @ np.stack([depths, np.ones_like(depths)]).astype(np.float32)
+    corner = np.array([grid.x[0], grid.y[0], grid.z[0]])
+    pillar_size = np.array([grid.cell, grid.cell, grid.z[1] - grid.z[0]])
+
+    # Along each axis of the grid, index = slope * depth + intercept: one matrix product for all.
+    lines = np.empty((3, *rays.shape[:-1], 2), np.float32)  # (3, views, rows, columns, 2)
+    lines[..., 0] = np.moveaxis(rays / pillar_size, -1, 0)
+    lines[..., 1] = ((origins - corner) / pillar_size).T[..., None, None]
+    lines[np.isnan(lines)] = _FAR_OUTSIDE
+    depths_and_ones = np.stack([depths, np.ones_like(depths)]).astype(np.float32)  # (2, bins)
+    indices = lines.reshape(-1, 2) @ depths_and_ones  # (3 * pixels, bins)
     if not truncate:
         np.floor(indices, out=indices)
-    # Read as unsigned, a negative index is a huge one.
+
+    # Read as unsigned, a negative index is a huge one, so one comparison checks both bounds.
     row, column, level = indices.astype(np.int32).view(np.uint32).reshape(3, -1)
-    rows, columns = grid.shape
-    outside = (row >= rows) | (column >= columns) | (level > 0)
-    cells = row * np.uint32(columns) + column
+    grid_rows, grid_columns = grid.shape
+    outside = (row >= grid_rows) | (column >= grid_columns) | (level > 0)
+    cells = row * np.uint32(grid_columns) + column
     cells[outside] = grid.count
     return cells.view(np.int32).reshape(*rays.shape[:-1], len(depths))
 
@@ -39,45 +55,51 @@ def frustum_cells(
 class SplatTable:
     """The frustum points of a batch, grouped by cell. A point's index is `pixel * bins + bin`."""
 
-    cells: (
-        Array  # (pixels, bins): each point's cell in the batch; the number of cells for one outside
-    )
+    cells: Array  # (pixels, bins): each point's cell in the batch; the number of cells if outside
     points: Array  # (kept,): the points inside the grid, sorted by cell
     pixels: Array  # (kept,): their pixels
     offsets: Array  # (cells + 1,): cell c owns points[offsets[c] : offsets[c + 1]]
 
     @classmethod
     def of(cls, cells: Array, cell_count: int) -> "SplatTable":
-        """From the `frustum_cells` of one frame."""
-        from scipy.sparse import (
-            csr_array,  # only PyTorch's splat needs this table, and a board has no SciPy
-        )
+        """From the (..., bins) `frustum_cells` of one frame."""
+        # Only PyTorch's splat needs this table, and a board has no SciPy.
+        from scipy.sparse import csr_array
+
+        bins = cells.shape[-1]
+        cells = cells.reshape(-1, bins)  # (pixels, bins)
+        points = np.arange(cells.size, dtype=np.int32)
+        pixel_starts = np.arange(0, cells.size + 1, bins, dtype=np.int32)
 
         # Transposing a sparse matrix of pixels by cells is a counting sort.
-        by_pixel = cells.reshape(-1, cells.shape[-1])
-        points, starts = (
-            np.arange(0, cells.size + 1, step, dtype=np.int32) for step in (1, cells.shape[-1])
-        )
-        by_cell = csr_array(
-            (points[:-1], cells.ravel(), starts), shape=(len(by_pixel), cell_count + 1)
-        ).tocsc()
+        shape = (len(cells), cell_count + 1)  # the last column takes the points outside
+        by_cell = csr_array((points, cells.ravel(), pixel_starts), shape=shape).tocsc()
         kept = by_cell.indptr[cell_count]
-        return cls(by_pixel, by_cell.data[:kept], by_cell.indices[:kept], by_cell.indptr[:-1])
+        return cls(cells, by_cell.data[:kept], by_cell.indices[:kept], by_cell.indptr[:-1])
 
     @classmethod
     def join(cls, tables: Sequence["SplatTable"]) -> "SplatTable":
         """One table for a batch of frames, which may have different numbers of views."""
-        count, bins = len(tables[0].offsets) - 1, tables[0].cells.shape[1]
-        cells, points, offsets = [], [], [np.zeros(1, np.int32)]
-        first_point = first_kept = 0
-        for index, table in enumerate(tables):
-            cells.append(table.cells + np.int32(index * count))
-            cells[-1][table.cells == count] = len(tables) * count
-            points.append(table.points + first_point)
-            offsets.append(table.offsets[1:] + first_kept)
-            first_point += table.cells.size
-            first_kept += len(table.points)
-        all_cells, all_points, all_offsets = (
-            np.concatenate(x, dtype=np.int32) for x in (cells, points, offsets)
+        cells_per_frame = len(tables[0].offsets) - 1
+        bins = tables[0].cells.shape[1]
+        cells = []
+        points = []
+        offsets = [np.zeros(1, np.int32)]
+        points_before = 0
+        kept_before = 0
+        for frame, table in enumerate(tables):
+            batch_cells = table.cells + np.int32(frame * cells_per_frame)
+            batch_cells[table.cells == cells_per_frame] = len(tables) * cells_per_frame
+            cells.append(batch_cells)
+            points.append(table.points + points_before)
+            offsets.append(table.offsets[1:] + kept_before)
+            points_before += table.cells.size
+            kept_before += len(table.points)
+
+        all_points = np.concatenate(points, dtype=np.int32)
+        return cls(
+            cells=np.concatenate(cells, dtype=np.int32),
+            points=all_points,
+            pixels=all_points // bins,
+            offsets=np.concatenate(offsets, dtype=np.int32),
         )
-        return cls(all_cells, all_points, all_points // bins, all_offsets)

@@ -2,20 +2,18 @@ import numpy as np
 import pytest
 import torch
 
+from bev.geometry.grid import Grid
+from bev.liftsplat import reference
 from bev.liftsplat.column_splat import column_splat
 from bev.liftsplat.columns import ColumnTables
-from bev.liftsplat.frustum import SplatTable
+from bev.liftsplat.frustum import SplatTable, frustum_cells
 from bev.liftsplat.splat import Table, splat
 
 CELLS = 50
 
 
 def twin(depth, features, cells, count):
-    """The definition: build every point's features, and add each to its cell."""
-    points = (depth[:, :, None] * features[:, None]).flatten(0, 1)
-    return points.new_zeros(count + 1, points.shape[1]).index_add(
-        0, torch.from_numpy(cells).long().flatten(), points
-    )[:count]
+    return reference.splat(depth, features, torch.from_numpy(cells).flatten(0, 2), count)
 
 
 def random_cells(case, rng):
@@ -98,8 +96,23 @@ def test_the_exported_form_matches_the_twin(case, coherent):
     cells = random_cells(case, np.random.default_rng(1))
     if coherent:
         cells[:, 1:3] = cells[:, :1]
-    depth, features = torch.rand(cells.shape), torch.randn(*cells.shape[:3], 8)
-    actual = column_splat(depth, features, *map(torch.from_numpy, ColumnTables.of(cells, CELLS)))
-    torch.testing.assert_close(
-        actual, twin(depth.flatten(0, 2), features.flatten(0, 2), cells, CELLS)
-    )
+    depth = torch.rand(cells.shape)
+    features = torch.randn(*cells.shape[:3], 8)
+    tables = [torch.from_numpy(table) for table in ColumnTables.of(cells, CELLS)]
+    expected = twin(depth.flatten(0, 2), features.flatten(0, 2), cells, CELLS)
+    torch.testing.assert_close(column_splat(depth, features, *tables), expected)
+    torch.testing.assert_close(reference.column_splat(depth, features, *tables), expected)
+
+
+@pytest.mark.parametrize("truncate", [False, True])
+def test_the_frustum_matches_its_twin(truncate):
+    rng = np.random.default_rng(0)
+    grid = Grid(x=(-6, 10), y=(-4, 5), z=(-2, 3))
+    origins = rng.normal(size=(3, 3))
+    rays = rng.normal(size=(3, 4, 5, 3))
+    rays[0, 1] = np.nan
+    depths = np.linspace(0.5, 9, 11)
+    points = reference.frustum_points(*map(torch.from_numpy, (origins, rays, depths)))
+    expected = reference.grid_cells(points, grid, truncate=truncate).numpy()
+    assert 0.2 < (expected < grid.count).mean() < 0.8
+    np.testing.assert_array_equal(frustum_cells(origins, rays, depths, grid, truncate), expected)
