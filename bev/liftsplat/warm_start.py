@@ -23,12 +23,10 @@ _LEAST_SHARE = 0.1  # of the weights that are wanted; under it, the file is take
 
 def with_padding_of(weights: str | Path, config: Config) -> Config:
     """The config for going on from `weights`, if any. Those with `same` padding keep it."""
-    if not weights or not config.model.start_backbone:
+    if not weights or not config.model.start_backbone or config.model.padding == "same":
         return config
     theirs = open_weights(weights, contents_of)[1].config
     if not _is_same_backbone(theirs.model, config.model) or theirs.model.padding != "same":
-        return config
-    if config.model.padding == "same":
         return config
     image = replace(config.image, interpolation=theirs.image.interpolation)
     return replace(config, image=image, model=replace(config.model, padding="same"))
@@ -76,7 +74,10 @@ def starting_network(
 
 
 def _is_same_backbone(theirs: ModelConfig, ours: ModelConfig) -> bool:
-    return full_name(theirs.backbone) == full_name(ours.backbone)
+    if theirs.backbone == ours.backbone:
+        return True
+    are_timms = theirs.network == ours.network == "fast"
+    return are_timms and full_name(theirs.backbone) == full_name(ours.backbone)
 
 
 def _backbone_prefixes(network: LiftSplat) -> tuple[str, ...]:

@@ -37,7 +37,7 @@ def lift(model):
     return nn.Conv2d(3, model.bins + model.channels, model.stride, model.stride)
 
 def loss(outputs, targets):
-    return {"map": (outputs["map"]["logits"] + 5).square().mean()}
+    return {"map": (outputs["map"]["logits"] - 2).square().mean()}
 
 parts = bev.Parts(lift, Decoder, {"count": Count}, loss)
 """
@@ -54,14 +54,20 @@ def code(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(simulated, code, tmp_path_factory):
-    overrides = [*SMALL.split(), "train.steps=30", "train.learning_rate=0.3", "train.workers=1"]
+    overrides = [
+        *SMALL.split(),
+        "train.steps=60",
+        "train.learning_rate=0.3",
+        "train.clip=0",
+        "train.workers=1",
+    ]
     return bev.train("fast", simulated, tmp_path_factory.mktemp("run"), overrides, parts=code)
 
 
 def test_the_users_head_and_loss_are_what_is_learned(trained, code, sighting):
     result = bev.load(trained.weights, parts=code).predict_frame(sighting[0])
     assert trained.scores["frames"] == 15
-    assert np.median(result.probs) == pytest.approx(1 / (1 + np.exp(5)), rel=0.6)
+    assert np.median(result.probs) > 0.55  # our own loss would drive it toward 0
     assert result.outputs["count"] == pytest.approx(3, abs=1)
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from bev.datasets.dataset import Dataset
 from bev.datasets.opening import open_dataset
-from bev.geometry.poses import invert, planar_pose, transform, turn
+from bev.geometry.poses import axis_rotation, invert, planar_pose, transform
 from bev.geometry.stock_rigs import ring_rig
 from bev.liftsplat.config import NO_AUGMENTATION, load_config
 from bev.liftsplat.metadata import ModelMetadata
@@ -25,10 +25,9 @@ class Beacon(Dataset):
     """One small box at a known place, a bright spot in the images. The vehicle tilts, and moves between exposures."""
 
     scenes = np.array(["only"])
-    splits = None
 
     def __init__(self, rng, moving):
-        self.pose = planar_pose(300, -80, 2.0) @ turn(1, 0.03 * moving)
+        self.pose = planar_pose(300, -80, 2.0) @ axis_rotation(1, 0.03 * moving)
         bearing = rng.choice([0, 55, -56, 109, 180, -111]) + rng.uniform(-12, 12)
         self.point = transform(
             self.pose,
@@ -40,6 +39,9 @@ class Beacon(Dataset):
             name: self.pose @ planar_pose(*rng.uniform(-1, 1, 3) * (2, 2, 0.03) * moving)
             for name in RIG
         }
+
+    def __len__(self):
+        return 1
 
     def frame(self, index):
         images = {name: np.zeros((396, 704, 3), np.uint8) for name in RIG}
