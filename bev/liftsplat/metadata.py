@@ -64,7 +64,7 @@ class ModelMetadata:
         return self.learned.image
 
     def as_trained(self) -> Config:
-        """The config with what was learned in place of what was asked. A resumed run must match it."""
+        """The config with what was learned in place of what was asked, for a resume to match."""
         config = self.config
         templates = self.learned.templates
         definitions = config.class_table.items()

@@ -27,7 +27,7 @@ _TRIAL_GRID = (16, 16)
 class Parts:
     """The user's own parts of a network. What is not given is the preset's.
 
-    Weights record which parts were the user's, and never the code: give the same again to open them.
+    Weights record which parts were the user's, but never the code, so opening them needs it again.
 
     lift: `lift(config.model)` makes a module from (views, 3, height, width) normalised images to
         (views, bins + channels, height / stride, width / stride): depth logits, then features.

@@ -63,7 +63,7 @@ class Samples:
         self._indices = _balanced(indices, dataset.scenes[indices], data.balance)
         has_pixel_losses = bool(config.loss.depth or config.loss.pixels)
         self._labels_pixels = has_pixel_losses and learns_from_boxes(metadata, parts)
-        # Heads of its own, for their targets: the network's will be on a GPU, out of a loader's reach.
+        # Heads of its own make the targets: the network's may be on a GPU, out of a loader's reach.
         with torch.random.fork_rng(devices=[]):
             self._heads = build_heads(metadata, parts)
 

@@ -29,7 +29,7 @@ _BOX_NUMBERS = 9
 
 
 class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """Frames as tensors of fixed shapes, with our augmentation. The default `DataLoader` batches it.
+    """Frames with our augmentation, as tensors whose fixed shapes suit the default `DataLoader`.
 
     With N views of H x W pixels, K classes and room for M boxes, an item holds:
 

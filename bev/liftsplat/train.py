@@ -37,7 +37,7 @@ def train(
     trust_rig: bool = False,
     parts: Parts = OUR_PARTS,
 ) -> Effort:
-    """Choose the frames, see what they hold, build the network and fit it. `bev.train` wraps this."""
+    """Choose the frames, see what they hold, then build the network and fit it."""
     data = config.data
     training, validation = choose_splits(
         dataset, data.train_split, data.val_split, data.allow_overlap
