@@ -1,4 +1,4 @@
-"""Train `fast` once for each variant and seed, and score it on scenes held out of the training split."""
+"""Train `fast` for each variant and seed, and score it on scenes held out of the training split."""
 
 import argparse
 import json
@@ -19,8 +19,9 @@ HELD_OUT = "scene-0062 scene-0219 scene-0465 scene-0599 scene-0863 scene-1084".s
 
 
 def with_held_out_scenes(data: Path, held_out: list[str], root: Path) -> Path:
-    """A root of links to the data, whose splits leave the real validation split out altogether."""
-    dataset, tables = open_dataset(data), root / "v1.0-trainval"
+    """A root of links to the data, whose splits leave out the real validation split."""
+    dataset = open_dataset(data)
+    tables = root / "v1.0-trainval"
     scenes = np.unique(dataset.scenes[training_split(dataset).indices]).tolist()
     tables.mkdir(parents=True)
     for entry in (*data.iterdir(), *(data / tables.name).iterdir()):
@@ -43,23 +44,21 @@ def main() -> None:
     parser.add_argument("--common", default="train.steps=250 data.protocol=lss")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     options = parser.parse_args()
+
     with tempfile.TemporaryDirectory() as folder:
-        dataset = open_dataset(
-            with_held_out_scenes(options.data, options.held_out, Path(folder, "data"))
-        )
+        root = with_held_out_scenes(options.data, options.held_out, Path(folder, "data"))
+        dataset = open_dataset(root)
         for variant in options.variants:
             cells = []
             for seed in options.seeds:
-                config = load_config(
-                    "fast", [*options.common.split(), *variant.split(), f"seed={seed}"]
-                )
-                effort = train(config, dataset, run := Run(Path(folder, "run"), overwrite=True))
+                overrides = [*options.common.split(), *variant.split(), f"seed={seed}"]
+                config = load_config("fast", overrides)
+                run = Run(Path(folder, "run"), overwrite=True)
+                spent = train(config, dataset, run)
                 scores = evaluate(load(run.weights), dataset)["iou"][config.data.protocol]
                 cells.append(f"{100 * scores['vehicle']:.1f} / {100 * scores['drivable']:.1f}")
-            print(
-                f"| `{variant}` | {' | '.join(cells)} | {effort.seconds / effort.steps:.2f} s a step |",
-                flush=True,
-            )
+            cells.append(f"{spent.seconds / spent.steps:.2f} s a step")
+            print(f"| `{variant}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

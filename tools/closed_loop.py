@@ -1,9 +1,36 @@
 """Score the planner driving simulated episodes, from the cameras and from true maps."""
 
 import argparse
+from dataclasses import dataclass
 
 import bev
 from bev.evaluation.closed_loop import drive_episode, drivers_distance
+from bev.evaluation.predictor import CameraModel
+from bev.planning.driven import STEP_SECONDS
+
+WAYPOINTS_FOLLOWED = 2  # of each plan
+
+
+@dataclass
+class Totals:
+    collisions: int = 0
+    seconds: float = 0.0
+    seconds_off_road: float = 0.0
+    metres: float = 0.0
+
+
+def drive(
+    model: CameraModel | None, seeds: list[tuple[int, int]], seconds: float, with_route: bool
+) -> Totals:
+    """One episode for each seed."""
+    totals = Totals()
+    for seed in seeds:
+        for step in drive_episode(model, seed, seconds, with_route, WAYPOINTS_FOLLOWED):
+            totals.collisions += step.collided
+            totals.seconds += WAYPOINTS_FOLLOWED * STEP_SECONDS
+            totals.seconds_off_road += step.seconds_off_road
+            totals.metres += step.distance
+    return totals
 
 
 def main() -> None:
@@ -16,23 +43,18 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=9000, help="tune on any other seed")
     parser.add_argument("--no-route", action="store_true")
     options = parser.parse_args()
+
     seeds = [(options.seed, episode) for episode in range(options.episodes)]
-    drivers = sum(drivers_distance(seed, options.seconds) for seed in seeds)
-    print(
-        "| Map | No collision | Time off the road | Distance, of the simulated driver's |\n|---|---|---|---|"
-    )
+    drivers_metres = sum(drivers_distance(seed, options.seconds) for seed in seeds)
+    print("| Map | No collision | Time off the road | Distance, of the simulated driver's |")
+    print("|---|---|---|---|")
     for source in options.maps:
         model = None if source == "true" else bev.load(source)
-        collisions = off_road = distance = seconds = 0.0
-        for seed in seeds:
-            for step in drive_episode(model, seed, options.seconds, not options.no_route):
-                collisions, off_road = collisions + step.collided, off_road + step.seconds_off_road
-                distance, seconds = distance + step.distance, seconds + 0.5
-        clean = f"{len(seeds) - collisions:.0f} of {len(seeds)}"
-        print(
-            f"| {source} | {clean} | {off_road / seconds:.1%} | {distance / drivers:.0%} of {drivers:.0f} m |",
-            flush=True,
-        )
+        totals = drive(model, seeds, options.seconds, with_route=not options.no_route)
+        clean = f"{len(seeds) - totals.collisions} of {len(seeds)}"
+        off_road = f"{totals.seconds_off_road / totals.seconds:.1%}"
+        distance = f"{totals.metres / drivers_metres:.0%} of {drivers_metres:.0f} m"
+        print(f"| {source} | {clean} | {off_road} | {distance} |", flush=True)
 
 
 if __name__ == "__main__":

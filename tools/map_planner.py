@@ -1,7 +1,7 @@
-"""Train and score shooting on true maps with the ego's state: the planner alone, without perception.
+"""Train and score shooting on true maps with the ego's state: the planner without perception.
 
-DATA holds trajectories.csv (scene, split, index, sample_token, x, y, yaw, at 2 Hz), and train.npz and val.npz
-(`token`, and `layers` with bits for road, dividers, vehicles and pedestrians).
+DATA holds trajectories.csv (scene, split, index, sample_token, x, y, yaw, at 2 Hz), and train.npz
+and val.npz (`token`, and `layers` with bits for road, dividers, vehicles and pedestrians).
 """
 
 import argparse
@@ -17,8 +17,7 @@ from torch.nn import functional
 
 from bev.arrays import Array
 from bev.cli.shared import print_table
-from bev.evaluation.plan_scores import PlannerComparison
-from bev.geometry.footprint import Footprint, headings_along
+from bev.evaluation.plan_scores import PlannerComparison, stays_on, swept_points
 from bev.geometry.grid import Grid
 from bev.io.configs import override
 from bev.liftsplat.config import Config
@@ -32,34 +31,48 @@ from bev.training.loop import fit
 from bev.training.run import Run
 from bev.training.task import Task
 
-# The ego origin is the centre of cell (99, 99) of these maps, a quarter of a metre from where our grid has it.
+# The ego is at the centre of cell (99, 99) of these maps, 0.25 m from where our grid has it.
 MAP_GRID = Grid((-49.75, 50.25), (-49.75, 50.25))
 # The network sees the part that paths reach; its 127 columns mirror exactly about the ego.
-CROP, CROP_GRID = np.s_[..., 88:, 36:163], Grid((-5.75, 50.25), (-31.75, 31.75))
-LAYERS, COST_MAPS, CONTEXT = ("drivable", "lane", "vehicle", "pedestrian"), 5, 17
+CROP = np.s_[..., 88:, 36:163]
+CROP_GRID = Grid((-5.75, 50.25), (-31.75, 31.75))
+LAYERS = ("drivable", "lane", "vehicle", "pedestrian")
+KEYFRAME_RATE = 2  # Hz
+
+TEMPLATES = 1000
+COST_MAPS = 5  # one for each second
+CONTEXT = 17  # the summary of the road ahead, and a 1 that says that there is a map
+HINTS = 4  # x, y, the time to reach the cell, and the speed
+ROAD_AHEAD = np.s_[..., 20:44]  # of the U-Net's columns: 12 m to each side
 BLIND_PER_MAP = 6  # keyframes without a map, which are cheap and train the prior, for each one with
+LABEL_WIDTH = 0.7  # of the soft label, as a share of the nearest template's squared distance
+TUNING_STEP = 5  # every fifth training scene is held out by --tune
+SCHEDULE = TrainConfig(
+    steps=1100, batch_size=32, device_batch=32, learning_rate=4e-3, weight_decay=0.1
+)
 
 
 class Batch(NamedTuple):
-    layers: Tensor
-    ego_states: Tensor
-    futures: Tensor
-    blind_states: Tensor
+    layers: Tensor  # (frames, layers, rows, columns)
+    ego_states: Tensor  # (frames, 3)
+    futures: Tensor  # (frames, waypoints, 2)
+    blind_states: Tensor  # the same two, for keyframes without a map
     blind_futures: Tensor
 
 
 def unpack(bits: Array) -> Array:
+    """(rows, columns) -> (layers, rows, columns) of 0 and 1."""
     return np.stack([(bits >> bit) & 1 for bit in range(len(LAYERS))], axis=-3)
 
 
 class MapPlanner(nn.Module):
     """A cost map for each second, and a summary of the road ahead that shifts the motion prior."""
 
-    places: Tensor
+    places: Tensor  # (2, rows, columns) metres
 
     def __init__(self, templates: Array) -> None:
         super().__init__()
-        self.unet = UNet(PlainEncoder(len(LAYERS) + 4, (16, 32, 48, 48)), (16, 32, 48))
+        self.unet = UNet(PlainEncoder(len(LAYERS) + HINTS, (16, 32, 48, 48)), (16, 32, 48))
         self.motion = nn.Linear(MOTION_FEATURES, 16)
         self.mix = conv_block(16, 32, 1)
         self.head = nn.Conv2d(32, 4 * COST_MAPS, 1)
@@ -69,115 +82,130 @@ class MapPlanner(nn.Module):
         )
         self.shoot = Shoot(len(templates), CROP_GRID, CONTEXT)
         self.shoot.use(templates)
-        self.register_buffer(
-            "places", torch.from_numpy(CROP_GRID.centres()).float().permute(2, 0, 1)
-        )
+        places = torch.from_numpy(CROP_GRID.centres()).float().permute(2, 0, 1)
+        self.register_buffer("places", places)
 
     def forward(self, layers: Tensor, ego_states: Tensor) -> Tensor:
-        layers, count = layers.float(), len(layers)
-        speed = ego_states[:, 0, None, None, None].clamp(min=0)
-        seconds_away = (self.places.norm(dim=0) / (speed + 1)).clamp(max=8) / 4 - 1
-        hints = (
-            self.places.expand(count, -1, -1, -1) / 25,
-            seconds_away,
-            speed.expand_as(seconds_away) / 5 - 1,
-        )
-        x = self.unet(
-            torch.cat([layers, *hints], dim=1).contiguous(memory_format=torch.channels_last)
-        )
-        ahead = functional.avg_pool2d(x[:, :, :, 20:44], 8)
-        x = self.mix(x + self.motion(describe_motion(ego_states))[..., None, None])
-        cost = (functional.pixel_shuffle(self.head(x), 2)[..., :-1] + self.direct(layers)).sigmoid()
-        return self.shoot(
-            cost, ego_states, context=functional.pad(self.summary(ahead), (0, 1), value=1.0)
-        )
+        """-> (frames, templates) logits."""
+        layers = layers.float()
+        inputs = torch.cat([layers, self._hints(ego_states)], dim=1)
+        # (frames, 16, rows / 2, columns / 2)
+        features = self.unet(inputs.contiguous(memory_format=torch.channels_last))
+
+        ahead = functional.avg_pool2d(features[ROAD_AHEAD], 8)  # (frames, 16, 7, 3)
+        context = functional.pad(self.summary(ahead), (0, 1), value=1.0)
+
+        motion = self.motion(describe_motion(ego_states))[..., None, None]
+        logits = functional.pixel_shuffle(self.head(self.mix(features + motion)), 2)[..., :-1]
+        cost = (logits + self.direct(layers)).sigmoid()  # (frames, COST_MAPS, rows, columns)
+        return self.shoot(cost, ego_states, context=context)
 
     def blind(self, ego_states: Tensor) -> Tensor:
-        return (
-            self.shoot.prior(
-                ego_states, self.shoot.shapes, ego_states.new_zeros(len(ego_states), CONTEXT)
-            )
-            + self.shoot.bias
-        )
+        """-> (frames, templates) logits of the motion prior alone."""
+        no_map = ego_states.new_zeros(len(ego_states), CONTEXT)
+        return self.shoot.prior(ego_states, self.shoot.shapes, no_map) + self.shoot.bias
+
+    def _hints(self, ego_states: Tensor) -> Tensor:
+        """(frames, HINTS, rows, columns), each scaled to about -1 to 1."""
+        speed = ego_states[:, 0, None, None, None].clamp(min=0)
+        seconds_away = (self.places.norm(dim=0) / (speed + 1)).clamp(max=8)
+        places = self.places.expand(len(ego_states), -1, -1, -1)
+        speeds = speed.expand_as(seconds_away)
+        return torch.cat([places / 25, seconds_away / 4 - 1, speeds / 5 - 1], dim=1)
 
 
 class PlanningTask(Task):
     network: MapPlanner
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        network = self.network
         return {
-            "plan": self._loss(network(batch.layers, batch.ego_states), batch.futures),
-            "blind": self._loss(network.blind(batch.blind_states), batch.blind_futures),
+            "plan": self._loss(self.network(batch.layers, batch.ego_states), batch.futures),
+            "blind": self._loss(self.network.blind(batch.blind_states), batch.blind_futures),
         }
 
     def _loss(self, scores: Tensor, futures: Tensor) -> Tensor:
-        """Templates nearly as close as the nearest share its label, which a few thousand maps need."""
+        """Templates nearly as close as the nearest share its label, as so few maps need."""
         squares = torch.cdist(futures.flatten(1), self.network.shoot.templates.flatten(1)).square()
-        nearest = squares.min(dim=1, keepdim=True)[0]
-        return functional.cross_entropy(scores, (-squares / (0.7 * nearest + 1e-3)).softmax(dim=1))
+        nearest = squares.amin(dim=1, keepdim=True)
+        soft_labels = (-squares / (LABEL_WIDTH * nearest + 1e-3)).softmax(dim=1)
+        return functional.cross_entropy(scores, soft_labels)
+
+
+class DrivingLog:
+    """trajectories.csv: a row for each keyframe, whether or not it has a map."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open(newline="") as stream:
+            rows = list(csv.DictReader(stream))
+
+        def column(key: str, kind: type = str) -> Array:
+            return np.array([kind(row[key]) for row in rows])
+
+        self.scenes = column("scene")
+        self.splits = column("split")
+        self.row_of = {token: row for row, token in enumerate(column("sample_token"))}
+        poses = np.column_stack([column(key, float) for key in ("x", "y", "yaw")])
+        self.driven = DrivenPaths.of(column("index", float) / KEYFRAME_RATE, poses, self.scenes)
 
 
 class Keyframes:
-    def __init__(self, maps: Array, rows: Array, blind_rows: Array, driven: DrivenPaths) -> None:
-        self.maps, self.rows, self.blind_rows, self.driven = maps, rows, blind_rows, driven
+    """The maps in `path` whose rows of the log are `chosen`, and have a past and a future."""
+
+    def __init__(self, path: Path, log: DrivingLog, chosen: Array) -> None:
+        usable = chosen & log.driven.complete
+        with np.load(path) as stored:
+            rows = np.array([log.row_of[token] for token in stored["token"]])
+            self.maps = stored["layers"][usable[rows]]
+        self.rows = rows[usable[rows]]
+        self.blind_rows = np.flatnonzero(usable)
+        self.driven = log.driven
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def draw(self, position: int, rng: np.random.Generator) -> tuple[Array, ...]:
+        """The fields of a `Batch`, for one map."""
         rows = np.append(self.rows[position], rng.choice(self.blind_rows, BLIND_PER_MAP))
-        side = rng.choice(
-            [-1, 1]
-        )  # nuScenes drives on the right in Boston and on the left in Singapore
-        states, futures = (
-            self.driven.ego_states[rows] * (1, 1, side),
-            self.driven.futures[rows] * (1, side),
-        )
-        return (
-            unpack(self.maps[position][CROP])[None, ..., ::side],
-            states[:1],
-            futures[:1],
-            states[1:],
-            futures[1:],
-        )
+        # Half are mirrored: nuScenes drives on the right in Boston, and on the left in Singapore.
+        side = rng.choice([-1, 1])
+        layers = unpack(self.maps[position][CROP])[None, ..., ::side]
+        states = self.driven.ego_states[rows] * (1, 1, side)
+        futures = self.driven.futures[rows] * (1, side)
+        return layers, states[:1], futures[:1], states[1:], futures[1:]
 
     def collate(self, samples: Sequence[tuple[Array, ...]]) -> Batch:
-        return Batch(
-            *(
-                torch.from_numpy(np.concatenate(parts)).float()
-                for parts in zip(*samples, strict=True)
-            )
-        )
+        fields = (np.concatenate(parts) for parts in zip(*samples, strict=True))
+        return Batch(*(torch.from_numpy(field).float() for field in fields))
+
+
+def vetted(scores: Array, bodies: list[Array], road: Array) -> Array:
+    """The scores, with the likeliest template whose footprint stays on the road put first."""
+    order = np.argsort(-scores)
+    on_the_road = (index for index in order if stays_on(road, bodies[index], MAP_GRID))
+    scores = scores.copy()
+    scores[next(on_the_road, order[0])] = np.inf
+    return scores
 
 
 @torch.no_grad()
 def score(network: MapPlanner, keyframes: Keyframes, frequencies: Array) -> None:
+    """Print the planner's scores, beside those of rankings that use no map."""
     templates = network.eval().shoot.templates.numpy()
-    poses = np.array([np.column_stack([path, headings_along(path)]) for path in templates])
-    body_cells = MAP_GRID.cells(Footprint().cover(poses, MAP_GRID.cell / 2)).reshape(
-        len(templates), -1
-    )
+    bodies = [swept_points(template, MAP_GRID) for template in templates]
     comparison = PlannerComparison(templates, MAP_GRID)
     for bits, row in zip(keyframes.maps, keyframes.rows, strict=True):
-        layers, state = unpack(bits), keyframes.driven.ego_states[row]
-        states = torch.from_numpy(state[None]).float()
-        scores = network(torch.from_numpy(layers[CROP][None]), states)[0].numpy()
-        # The first choice is the likeliest template whose footprint stays on the road.
-        road, order, vetted = np.append(layers[0], 1), np.argsort(-scores), scores.copy()
-        vetted[next((index for index in order if road[body_cells[index]].all()), order[0])] = np.inf
+        layers = unpack(bits)
+        ego_state = keyframes.driven.ego_states[row]
+        ego_states = torch.from_numpy(ego_state[None]).float()
+        scores = network(torch.from_numpy(layers[CROP][None]), ego_states)[0].numpy()
         rankings = {
-            "planner": vetted,
+            "planner": vetted(scores, bodies, road=layers[0]),
             "unvetted": scores,
-            "ego_state_only": network.blind(states)[0].numpy(),
+            "ego_state_only": network.blind(ego_states)[0].numpy(),
             "most_frequent": frequencies,
         }
-        comparison.add(
-            rankings,
-            state,
-            keyframes.driven.futures[row],
-            dict(zip(class_table(LAYERS), layers, strict=True)),
-        )
+        labels = dict(zip(class_table(LAYERS), layers, strict=True))
+        comparison.add(rankings, ego_state, keyframes.driven.futures[row], labels)
     report = comparison.report()
     print_table(f"{report['frames']} keyframes", report["scores"])
 
@@ -192,57 +220,27 @@ def main() -> None:
     )
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_intermixed_args()
-    with (options.data / "trajectories.csv").open(newline="") as stream:
-        log = list(csv.DictReader(stream))
-    scenes, splits, tokens = (
-        np.array([row[key] for row in log]) for key in ("scene", "split", "sample_token")
-    )
-    numbers = np.array([[float(row[key]) for key in ("index", "x", "y", "yaw")] for row in log])
-    driven, row_of = (
-        DrivenPaths.of(numbers[:, 0] / 2, numbers[:, 1:], scenes),
-        {token: row for row, token in enumerate(tokens)},
-    )
-    scored = (
-        np.isin(scenes, np.unique(scenes[splits == "train"])[::5])
-        if options.tune
-        else splits == "val"
-    )
-    training = (splits == "train") & ~scored
 
-    def keyframes(file: str, chosen: Array) -> Keyframes:
-        with np.load(options.data / file) as stored:
-            rows, usable = (
-                np.array([row_of[token] for token in stored["token"]]),
-                chosen & driven.complete,
-            )
-            return Keyframes(
-                stored["layers"][usable[rows]], rows[usable[rows]], np.flatnonzero(usable), driven
-            )
+    log = DrivingLog(options.data / "trajectories.csv")
+    if options.tune:
+        held_out = np.unique(log.scenes[log.splits == "train"])[::TUNING_STEP]
+        scored = np.isin(log.scenes, held_out)
+    else:
+        scored = log.splits == "val"
+    training = (log.splits == "train") & ~scored
 
-    paths = driven.futures[training & known(driven.futures)]
-    templates = cluster_templates(paths, 1000, options.seed)
+    paths = log.driven.futures[training & known(log.driven.futures)]
+    templates = cluster_templates(paths, TEMPLATES, options.seed)
     torch.manual_seed(options.seed)
     network = MapPlanner(templates)
-    defaults = Config(
-        options.seed,
-        train=TrainConfig(
-            steps=1100, batch_size=32, device_batch=32, learning_rate=4e-3, weight_decay=0.1
-        ),
-    )
-    print(
-        fit(
-            PlanningTask(network),
-            keyframes("train.npz", training),
-            override(defaults, options.overrides),
-            Run(options.out),
-            {},
-        )
-    )
-    frequencies = (
-        np.bincount(nearest_templates(paths, templates), minlength=len(templates))
-        - np.arange(len(templates)) * 1e-6
-    )
-    score(network.cpu(), keyframes("train.npz" if options.tune else "val.npz", scored), frequencies)
+    config = override(Config(options.seed, train=SCHEDULE), options.overrides)
+    samples = Keyframes(options.data / "train.npz", log, training)
+    print(fit(PlanningTask(network), samples, config, Run(options.out), {}))
+
+    counts = np.bincount(nearest_templates(paths, templates), minlength=len(templates))
+    frequencies = counts - np.arange(len(templates)) * 1e-6  # without ties
+    scored_maps = options.data / ("train.npz" if options.tune else "val.npz")
+    score(network.cpu(), Keyframes(scored_maps, log, scored), frequencies)
 
 
 if __name__ == "__main__":

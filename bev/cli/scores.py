@@ -8,6 +8,8 @@ from bev.cli.shared import print_table
 if TYPE_CHECKING:
     from bev.evaluation.comparison import Comparison
 
+_WIDEST = 7  # columns that fit a terminal; the cameras of a larger rig become rows
+
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     """One run's scores, with the breakdowns under the protocol that it trained on."""
@@ -52,7 +54,7 @@ def _print_split(scores: Mapping[str, Any]) -> None:
 def _print_breakdown(protocol: str, columns: Mapping[str, Mapping[str, float]]) -> None:
     if len(columns) > 1:
         print()
-        print_table(f"IoU, {protocol}", columns)
+        print_table(f"IoU, {protocol}", by_row(columns) if len(columns) > _WIDEST else columns)
 
 
 def _print_planning(title: str, scores: Mapping[str, Any]) -> None:

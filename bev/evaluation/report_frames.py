@@ -22,7 +22,6 @@ from bev.viz.previews import previews
 
 _SHOWN = 3  # frames under each heading
 _MAP_HEIGHT = 400  # pixels
-_ERRORS_HEIGHT = 400
 _TILE_WIDTH = 260
 _MOST_IN_A_ROW = 5  # error overlays
 
@@ -47,7 +46,6 @@ def add_frames(page: Page, comparison: Comparison, dataset: Dataset) -> None:
         if positions:
             page.text(heading, "h2")
             page.text(f"By mean IoU under the {comparison.protocols[0]} protocol. Forward is up.")
-            page.legend(OUTCOME_COLOURS)
         for position in positions:
             _add_frame(page, comparison, dataset, position)
 
@@ -106,18 +104,29 @@ def _add_frame(page: Page, comparison: Comparison, dataset: Dataset, position: i
             page.picture(camera_sheet(previews(frame), frame.rig, _TILE_WIDTH), "Cameras", "jpeg")
         _add_maps(page, comparison, results, labels)
 
-    for name, run in comparison.runs.items():
-        protocol = comparison.protocol_of(name)
-        scores = run.scores["by_frame"][position]["iou"][protocol]
-        predicted = thresholded(results[name], run.table)
-        page.text(f"Errors of {name}, {protocol} protocol", "h5")
-        for start in range(0, len(run.table), _MOST_IN_A_ROW):
-            with page.row():
-                for layer in range(start, min(start + _MOST_IN_A_ROW, len(run.table))):
-                    label = labels[name][layer]
-                    masks = [*outcomes(predicted[layer], label), label == IGNORED]
-                    picture = draw_errors(masks, run.predictor.grid, _ERRORS_HEIGHT)
-                    page.picture(picture, _scored_name(run.table[layer].name, scores))
+    for name in comparison.runs:
+        _add_errors(page, comparison, name, position, results[name], labels[name])
+    page.legend(OUTCOME_COLOURS)
+
+
+def _add_errors(
+    page: Page, comparison: Comparison, name: str, position: int, result: Result, labels: Array
+) -> None:
+    """One run's error overlay for each class."""
+    run = comparison.runs[name]
+    protocol = comparison.protocol_of(name)
+    scores = run.scores["by_frame"][position]["iou"][protocol]
+    overlays = []
+    for entry, layer, label in zip(run.table, thresholded(result, run.table), labels, strict=True):
+        masks = [*outcomes(layer, label), label == IGNORED]
+        picture = draw_errors(masks, result.grid, _MAP_HEIGHT)
+        overlays.append((picture, _scored_name(entry.name, scores)))
+
+    page.text(f"Errors of {name}, {protocol} protocol", "h5")
+    for start in range(0, len(overlays), _MOST_IN_A_ROW):
+        with page.row():
+            for picture, title in overlays[start : start + _MOST_IN_A_ROW]:
+                page.picture(picture, title)
 
 
 def _labels(comparison: Comparison, name: str, frame: Frame, annotations: Annotations) -> Array:

@@ -12,25 +12,31 @@ from bev.errors import InputError, concerning, unknown
 
 T = TypeVar("T")
 MAX_TEXT_BYTES = 4 << 20
+# Of the text around a fault in JSON, in bytes:
+_QUOTED_BEFORE = 40
+_QUOTED_AFTER = 12
+
+
+def _only_nulls_and_merges(resolvers: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    return [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema to convert: YAML 1.1 would read `010` as 8 and `no` as false."""
+    """Leaves scalars as text for the schema: YAML 1.1 reads `010` as 8, and `no` as false."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        first: _only_nulls_and_merges(resolvers)
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise InputError(
-                        f"line {key.start_mark.line + 1}: '{key.value}' is given twice"
-                    )
-                seen.add(key.value)
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen:
+                raise InputError(f"line {key.start_mark.line + 1}: '{key.value}' is given twice")
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -38,6 +44,7 @@ _Loader.add_constructor("tag:yaml.org,2002:opencv-matrix", _Loader.construct_map
 
 
 def read_text(path: Path) -> str:
+    """A small UTF-8 file, with or without a byte-order mark."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     if path.stat().st_size > MAX_TEXT_BYTES:
@@ -51,10 +58,10 @@ def read_text(path: Path) -> str:
 
 
 def parse_yaml(text: str) -> Any:
+    """Mappings and lists, whose scalars are still text or None. `convert` gives them types."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
-        return yaml.load(
-            text.replace("\N{NO-BREAK SPACE}", " "), _Loader
-        )  # as pasted from a web page
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
@@ -66,6 +73,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def read_typed(path: Path, schema: type[T]) -> T:
+    """A YAML file as a struct."""
     document = read_yaml(path)
     with concerning(path):
         if document is None:
@@ -74,13 +82,14 @@ def read_typed(path: Path, schema: type[T]) -> T:
 
 
 def to_yaml(document: Any) -> bytes:
+    """Structs, mappings and lists as UTF-8, with their keys in order."""
     plain = msgspec.json.decode(msgspec.json.encode(document))
-    return yaml.safe_dump(
-        plain, sort_keys=False, default_flow_style=None, allow_unicode=True
-    ).encode()
+    text = yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return text.encode()
 
 
 def read_json(path: Path, schema: type[T]) -> T:
+    """A JSON file of any size as a struct. Keys that the schema lacks are passed over."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
@@ -89,10 +98,7 @@ def read_json(path: Path, schema: type[T]) -> T:
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except msgspec.DecodeError as error:
-        place = re.search(r"\(byte (\d+)\)", str(error))
-        near = content[max(int(place[1]) - 40, 0) : int(place[1]) + 12] if place else b""
-        excerpt = f" near `{' '.join(near.decode(errors='replace').split())}`" if near else ""
-        raise InputError(f"{path}: {error}{excerpt}") from None
+        raise InputError(f"{path}: {error}{_excerpt(content, error)}") from None
 
 
 def convert(document: Any, schema: type[T]) -> T:
@@ -104,8 +110,22 @@ def convert(document: Any, schema: type[T]) -> T:
         raise InputError(str(error).replace("`$.", "`")) from None
 
 
+def _excerpt(content: bytes, error: msgspec.DecodeError) -> str:
+    """The text around the byte that the error names, if it names one."""
+    place = re.search(r"\(byte (\d+)\)", str(error))
+    if not place:
+        return ""
+    offset = int(place[1])
+    near = content[max(offset - _QUOTED_BEFORE, 0) : offset + _QUOTED_AFTER]
+    on_one_line = " ".join(near.decode(errors="replace").split())
+    return f" near `{on_one_line}`" if near else ""
+
+
 def _tidied(value: Any, info: msgspec.inspect.Type, where: str) -> Any:
-    """Refuse unknown keys, and read numbers as Python does: msgspec rejects `.5`, `1.` and `+1`."""
+    """Refuse unknown keys, and read scalars as people write them.
+
+    `info` is the schema of the value. `where` is the keys that lead to it, each with a dot after.
+    """
     kinds = msgspec.inspect
     if isinstance(info, kinds.UnionType):
         return None if value is None else _tidied(value, info.types[0], where)
@@ -120,21 +140,24 @@ def _tidied(value: Any, info: msgspec.inspect.Type, where: str) -> Any:
     if isinstance(info, kinds.CollectionType) and isinstance(value, list):
         return [_tidied(item, info.item_type, where) for item in value]
     if isinstance(info, kinds.DictType) and isinstance(value, dict):
-        return {
-            key: _tidied(item, info.value_type, f"{where}{key}.") for key, item in value.items()
-        }
+        item_info = info.value_type
+        return {key: _tidied(item, item_info, f"{where}{key}.") for key, item in value.items()}
+    return _scalar(value, info, where.rstrip("."))
+
+
+def _scalar(value: Any, info: msgspec.inspect.Type, key: str) -> Any:
+    kinds = msgspec.inspect
     if isinstance(info, kinds.LiteralType):
         choices = {str(choice): choice for choice in info.values}
         if str(value) not in choices:
-            raise unknown(where.rstrip("."), str(value), choices)
+            raise unknown(key, str(value), choices)
         return choices[str(value)]
     if isinstance(info, kinds.BoolType) and isinstance(value, str):
         return yaml.SafeLoader.bool_values.get(value.lower(), value)
     if isinstance(info, (kinds.FloatType, kinds.IntType)) and isinstance(value, str):
         try:
-            return float(value)
+            return float(value)  # msgspec rejects `.5`, `1.` and `+1`
         except ValueError:
-            raise InputError(
-                f"{where.rstrip('.')}: '{value}' is not a number".removeprefix(": ")
-            ) from None
+            fault = f"'{value}' is not a number"
+            raise InputError(f"{key}: {fault}" if key else fault) from None
     return value

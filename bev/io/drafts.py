@@ -20,8 +20,14 @@ _FINGERPRINT_BYTES = 16 << 10
 class Draft:
     """Files written under `root` take their places in `folder` all together, or not at all.
 
-    Opening a draft locks it against other runs until this process ends, and undoes what a killed run left.
-    `shown` is the name that the user gave to the result.
+    Opening a draft locks it against other runs until this process ends, and undoes what a killed
+    run left.
+
+    Args:
+        folder: where the result goes.
+        name: of the hidden folder in it, which holds the new files, the old ones during the swap,
+            a journal of the swap, and the lock.
+        shown: the name that the user gave to the result.
     """
 
     def __init__(self, folder: Path, name: str, shown: Path) -> None:
@@ -48,7 +54,7 @@ class Draft:
         return list(files_under(self.root))
 
     def swap(self, old: Iterable[str], new: Mapping[str, str]) -> None:
-        """Take the files `old` out of the folder and move `new`, given with their fingerprints, in."""
+        """Move the files `old` out of the folder, and `new`, with their fingerprints, in."""
         unfinished = self._journal.with_suffix(".part")
         unfinished.write_text(json.dumps(new), encoding="utf-8")
         unfinished.replace(self._journal)
@@ -65,12 +71,12 @@ class Draft:
 
     def close(self) -> None:
         """Discard what was not swapped in, and unlock."""
-        if (
-            os.getpid() != self._process or not self._lock.is_locked
-        ):  # a forked loader inherits this object
+        is_inherited = os.getpid() != self._process  # by a forked loader
+        if is_inherited or not self._lock.is_locked:
             return
         self._clear()
-        # Unlinked while held, so that no other run can lock a file that is about to go. Windows does it on release.
+        # Unlinked while held, so that no other run can lock a file that is about to go.
+        # Windows does it on release.
         with suppress(OSError):
             Path(self._lock.lock_file).unlink()
         self._lock.release()
@@ -86,7 +92,7 @@ class Draft:
         self._journal.with_suffix(".part").unlink(missing_ok=True)
 
     def _undo(self) -> None:
-        """Put the earlier result back after a swap that stopped midway. It may itself be stopped, and repeated."""
+        """Put the earlier result back after a broken swap. This too may be stopped and repeated."""
         new = json.loads(self._journal.read_text(encoding="utf-8"))
         arrived = [
             name
@@ -97,21 +103,20 @@ class Draft:
         ]
         _move(arrived, self.folder, self.root)
         _remove_emptied(self.folder, filter(is_inside, new))
-        vacant = [
-            name for name in files_under(self._aside) if not os.path.lexists(self.folder / name)
-        ]
+        set_aside = files_under(self._aside)
+        vacant = [name for name in set_aside if not os.path.lexists(self.folder / name)]
         _move(vacant, self._aside, self.folder)
         self._journal.unlink()
 
 
 def fingerprint(path: Path) -> str:
-    """The size and a checksum of the start: quick, and the same for a copy. Empty if there is no such file."""
+    """The size and a checksum of the start: quick, and the same for a copy. Empty for no file."""
     if not path.is_file():
         return ""
     with path.open("rb") as stream:
-        return (
-            f"{os.fstat(stream.fileno()).st_size}:{zlib.crc32(stream.read(_FINGERPRINT_BYTES)):08x}"
-        )
+        size = os.fstat(stream.fileno()).st_size
+        checksum = zlib.crc32(stream.read(_FINGERPRINT_BYTES))
+    return f"{size}:{checksum:08x}"
 
 
 def is_inside(name: str) -> bool:
@@ -138,7 +143,11 @@ def _move(names: Iterable[str], source: Path, target: Path) -> None:
 
 
 def _remove_emptied(root: Path, names: Iterable[str]) -> None:
-    folders = {parent for name in names if "/" in name for parent in Path(name).parents[:-1]}
+    """Remove the subfolders that held these files, if nothing else is in them."""
+    folders: set[Path] = set()
+    for name in names:
+        if "/" in name:
+            folders.update(Path(name).parents[:-1])
     for folder in sorted(folders, reverse=True):
         with suppress(OSError):
             (root / folder).rmdir()

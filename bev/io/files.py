@@ -29,7 +29,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def new_folder(path: Path, last: str = "") -> Iterator[Path]:
-    """Yield a hidden folder to fill; if the block succeeds, its entries move to `path`, and `last` last."""
+    """Yield a hidden folder to fill. On success its entries move to `path`, and `last` last."""
     with Output() as output:
         yield output.new_folder(path, last)
 
@@ -40,5 +40,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], compress: bool = False) -> None:
+    """Write an .npz."""
+    save = np.savez_compressed if compress else np.savez
     with atomic(path) as draft, draft.open("wb") as stream:
-        (np.savez_compressed if compress else np.savez)(stream, **arrays)
+        save(stream, **arrays)

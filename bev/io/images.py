@@ -1,6 +1,7 @@
 """Reading images."""
 
 import io
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,15 +10,22 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from bev.arrays import MAX_IMAGE_SIDE, Array, Size
+from bev.arrays import MAX_IMAGE_SIDE, Array, Size, size_of
 from bev.errors import InputError, concerning
+from bev.io.signatures import tail
 
 ImageSource = str | os.PathLike[str] | Array | Callable[[], Array]  # a file, or RGB pixels
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
-MAX_IMAGE_PIXELS, MAX_IMAGE_BYTES = 80_000_000, 1 << 30
+MAX_IMAGE_PIXELS = 80_000_000
+MAX_IMAGE_BYTES = 1 << 30
+
 _DAMAGED = "the image is truncated, damaged or not an image; copy it again"
-_JPEG_START, _ENDINGS = b"\xff\xd8", (b"\xff\xd9", b"IEND\xaeB`\x82")
-_SHRUNK = {
+_JPEG_START = b"\xff\xd8"
+_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of a JPEG, and of a PNG
+_ENDING_BYTES = 8
+_TWELVE_BITS = 4096  # a 16-bit file that stays under this may hold 10 or 12 bits
+_MOST_JPEG_SHRINK = 8
+_JPEG_FLAGS = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
     4: cv2.IMREAD_REDUCED_COLOR_4,
@@ -26,30 +34,40 @@ _SHRUNK = {
 
 
 def read_image(source: ImageSource, size: Size | None = None, shrink: int = 1) -> Array:
-    """RGB uint8, `shrink` times smaller (a power of two). `size` is what the full image must measure."""
+    """(height, width, 3) RGB uint8.
+
+    Args:
+        source: a file, pixels, or a function that returns pixels.
+        size: the (width, height) that the full image must have.
+        shrink: a power of two; the result is this many times smaller.
+    """
     if isinstance(source, (str, os.PathLike)):
-        image, done = _decode(Path(source), shrink)
+        image, shrunk = _decode(Path(source), shrink)
     else:
-        image, done = _checked(source() if callable(source) else source), 1
-    if size and image.shape[1::-1] != tuple(-(-side // done) for side in size):
+        image = _checked(source() if callable(source) else source)
+        shrunk = 1
+    if size and size_of(image) != tuple(math.ceil(side / shrunk) for side in size):
         raise InputError(
-            f"{_name(source)} is {size_text(read_image(source))}, but its calibration is for {size[0]} x {size[1]}; "
-            "give the size and the intrinsics of these images (`bev rig --resize` rescales a rig)"
+            f"{_name(source)} is {size_text(read_image(source))}, but its calibration is for "
+            f"{size[0]} x {size[1]}; give the size and the intrinsics of these images "
+            "(`bev rig --resize` rescales a rig)"
         )
-    while done < shrink:  # OpenCV halves far faster than it shrinks by any other factor
-        image, done = (
-            cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA),
-            done * 2,
-        )
+    while shrunk < shrink:  # OpenCV halves far faster than it shrinks by any other factor
+        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        shrunk *= 2
     return image
 
 
 def read_pair(first: ImageSource, second: ImageSource) -> tuple[Array, Array]:
-    ours, theirs = read_image(first), read_image(second)
-    if ours.shape != theirs.shape:
-        sizes = f"{_name(first)} is {size_text(ours)}, but {_name(second, 'the other')} is {size_text(theirs)}"
-        raise InputError(f"{sizes}; a pair needs one size")
-    return ours, theirs
+    """Two RGB images of one size."""
+    first_image = read_image(first)
+    second_image = read_image(second)
+    if first_image.shape != second_image.shape:
+        raise InputError(
+            f"{_name(first)} is {size_text(first_image)}, but {_name(second, 'the other')} is "
+            f"{size_text(second_image)}; a pair needs one size"
+        )
+    return first_image, second_image
 
 
 def size_text(image: Array) -> str:
@@ -57,13 +75,9 @@ def size_text(image: Array) -> str:
 
 
 def check_image_file(path: Path) -> None:
-    """Find a missing or cut-off image, without decoding a JPEG or a PNG that ends as it should."""
-    if path.is_file():
-        with path.open("rb") as stream:
-            stream.seek(max(path.stat().st_size - 8, 0))
-            if stream.read().endswith(_ENDINGS):
-                return
-    _decode(path, 8)
+    """Find a missing or cut-off image. A JPEG or a PNG that ends as it should is not decoded."""
+    if not tail(path, _ENDING_BYTES).endswith(_ENDINGS):
+        _decode(path, _MOST_JPEG_SHRINK)
 
 
 def read_encoded(path: Path) -> bytes:
@@ -81,12 +95,14 @@ def read_encoded(path: Path) -> bytes:
         raise InputError(_DAMAGED) from None
     if max(width, height) > MAX_IMAGE_SIDE or width * height > MAX_IMAGE_PIXELS:
         raise InputError(
-            f"over the limit of {MAX_IMAGE_SIDE} pixels a side, or {MAX_IMAGE_PIXELS // 10**6} megapixels"
+            f"over the limit of {MAX_IMAGE_SIDE} pixels a side, "
+            f"or {MAX_IMAGE_PIXELS // 10**6} megapixels"
         )
     return content
 
 
 def decode(content: bytes, flags: int) -> Array:
+    """`cv2.imdecode`, with an error in place of None."""
     try:
         image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     except cv2.error:
@@ -97,41 +113,42 @@ def decode(content: bytes, flags: int) -> Array:
 
 
 def _decode(path: Path, shrink: int) -> tuple[Array, int]:
+    """The RGB image, and how much of `shrink` was done in decoding it."""
     with concerning(path):
         content = read_encoded(path)
-        if content.startswith(
-            _JPEG_START
-        ):  # only JPEG shrinks as it decodes, which skips most of the work
-            return cv2.cvtColor(decode(content, _SHRUNK[min(shrink, 8)]), cv2.COLOR_BGR2RGB), min(
-                shrink, 8
-            )
-        image = decode(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-        if image.dtype == np.uint16 and not 0 < image.max() < 4096:
-            image = (image >> 8).astype(np.uint8)
-        if image.dtype != np.uint8:
-            raise InputError(
-                f"{image.dtype} values up to {image.max():g}, so white is unknown; scale it to 8 or 16 whole bits"
-            )
-        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB), 1
+        # Only JPEG shrinks as it decodes, which skips most of the work.
+        if content.startswith(_JPEG_START):
+            shrunk = min(shrink, _MOST_JPEG_SHRINK)
+            bgr = decode(content, _JPEG_FLAGS[shrunk])
+        else:
+            shrunk = 1
+            bgr = _to_8_bits(decode(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH))
+    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), shrunk
+
+
+def _to_8_bits(image: Array) -> Array:
+    if image.dtype == np.uint8:
+        return image
+    if image.dtype == np.uint16 and not 0 < image.max() < _TWELVE_BITS:
+        return (image >> 8).astype(np.uint8)
+    raise InputError(
+        f"{image.dtype} values up to {image.max():g}, so white is unknown; "
+        "scale it to 8 or 16 whole bits"
+    )
 
 
 def _checked(pixels: Array) -> Array:
     image = np.asarray(pixels)
     channels = image.shape[2] if image.ndim == 3 else 1
-    if (
-        image.dtype != np.uint8
-        or image.ndim not in (2, 3)
-        or channels not in (1, 3, 4)
-        or not image.size
-    ):
+    has_image_shape = image.ndim in (2, 3) and channels in (1, 3, 4) and image.size
+    if image.dtype != np.uint8 or not has_image_shape:
         raise InputError(
-            f"an image must be uint8, height x width x 3 (RGB); this one is {image.dtype} {image.shape}"
+            "an image must be uint8, height x width x 3 (RGB); "
+            f"this one is {image.dtype} {image.shape}"
         )
-    return (
-        cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
-        if channels == 1
-        else np.ascontiguousarray(image[..., :3])
-    )
+    if channels == 1:
+        return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+    return np.ascontiguousarray(image[..., :3])
 
 
 def _name(source: ImageSource, otherwise: str = "the image") -> str:

@@ -11,7 +11,7 @@ import msgspec
 from bev.io.documents import read_json
 
 R = TypeVar("R")
-_CHUNK = 8 << 20
+_CHUNK = 8 << 20  # bytes
 _BETWEEN_ROWS = re.compile(rb"\}\s*,\s*\{")
 
 
@@ -19,7 +19,10 @@ def read_rows(path: Path, row: type[R], keep: Callable[[R], bool] | None = None)
     """Only the rows that `keep` accepts stay in memory."""
     decoder = msgspec.json.Decoder(list[row], strict=False)  # type: ignore[valid-type]
     try:
-        return [each for piece in _pieces(path) for each in filter(keep, decoder.decode(piece))]
+        kept: list[R] = []
+        for piece in _pieces(path):
+            kept.extend(filter(keep, decoder.decode(piece)))
+        return kept
     except (msgspec.DecodeError, UnicodeDecodeError):
         # A cut fell inside a row, or the file is at fault. Read whole, it works or says where.
         return list(filter(keep, read_json(path, list[row])))  # type: ignore[valid-type]

@@ -1,6 +1,6 @@
-"""The kinds of result that commands write, and how each is told from a user's own files by its content.
+"""The kinds of result that commands write, and how each is told from a user's files by content.
 
-A folder's manifest and a file's signature say it first. Folders and files from bev 0.1 have neither.
+A folder's manifest and a file's signature say it first. Folders and files of bev 0.1 have neither.
 """
 
 import zipfile
@@ -19,22 +19,35 @@ _OUR_JPEG = bytes.fromhex(
     "ffd8ffe000104a46494600010100000100010000ffdb004300030202030202030303030403"
 )
 _PNG_BIT_DEPTH = 24  # its offset
+_NPY_HEADER_BYTES = 64  # enough to hold the dtype
+_SVG_HEADER_BYTES = 512
+_EXPERIMENT_START = b'{\n "iou":'
+
+
+def _nothing(path: Path) -> Iterable[Path]:
+    return ()
 
 
 @dataclass(frozen=True)
 class Kind:
-    """One kind of result: a folder of files, or a file with those that go beside it."""
+    """One kind of result: a folder of files, or a file with those that go beside it.
+
+    Attributes:
+        name: as manifests and signatures store it.
+        recognise: given the folder or the named file, the files of an earlier result.
+        lookalikes: files that may be the user's own. They count if this run repeats a name.
+        needs_overwrite: before an earlier result of this kind is replaced.
+        companions: the suffixes of the files beside a named one.
+        is_signed: the named file carries the kind's name; see `bev.io.signatures`.
+        has_manifest: the folder lists the result's files.
+    """
 
     name: str
-    recognise: Recogniser = (
-        lambda _: ()
-    )  # given the folder or the named file, the files of an earlier result
-    lookalikes: Recogniser = (
-        lambda _: ()
-    )  # may be the user's own; they count if this run repeats a name of theirs
-    needs_overwrite: bool = True  # before an earlier result of this kind is replaced
-    companions: tuple[str, ...] = ()  # the suffixes of the files beside a named one
-    is_signed: bool = False  # the named file carries the kind's name; see `bev.io.signatures`
+    recognise: Recogniser = _nothing
+    lookalikes: Recogniser = _nothing
+    needs_overwrite: bool = True
+    companions: tuple[str, ...] = ()
+    is_signed: bool = False
     has_manifest: bool = False
 
 
@@ -55,7 +68,7 @@ def _is_16_bit_png(path: Path) -> bool:
 
 
 def _archive(path: Path, count: int) -> dict[str, bytes]:
-    """The first bytes of each member of a zip file, as .npz and .pt files are; nothing for another file."""
+    """The first bytes of each member of a zip file, such as an .npz; nothing for another file."""
     try:
         with zipfile.ZipFile(path) as archive:
             return {
@@ -72,10 +85,21 @@ def _file_if(is_ours: Callable[[Path], bool]) -> Recogniser:
 
 def _is_labels(path: Path) -> bool:
     """Another tool's predictions have the same layout, but not 8-bit integers throughout."""
-    headers = _archive(path, 64)
-    return bool(headers.pop("token.npy", b"")) and all(
-        b"'|u1'" in header for header in headers.values()
-    )
+    headers = _archive(path, _NPY_HEADER_BYTES)
+    has_tokens = bool(headers.pop("token.npy", b""))
+    return has_tokens and all(b"'|u1'" in header for header in headers.values())
+
+
+def _is_export(path: Path) -> bool:
+    return _holds(tail(path, _TEXT_BYTES), "format_version", "trained_on")
+
+
+def _is_report(path: Path) -> bool:
+    return _holds(head(path, _TEXT_BYTES), "<h2>IoU by protocol</h2>")
+
+
+def _is_target(path: Path) -> bool:
+    return _holds(head(path, _SVG_HEADER_BYTES), 'height="100%" fill="white"/><circle cx=')
 
 
 def _nav2_map(path: Path) -> Iterator[Path]:
@@ -100,25 +124,28 @@ def _field(path: Path) -> Iterator[Path]:
 
 
 def _fields(*patterns: str) -> Recogniser:
-    return lambda folder: (
-        each for pattern in patterns for path in folder.glob(pattern) for each in _field(path)
-    )
+    def recognise(folder: Path) -> Iterator[Path]:
+        for pattern in patterns:
+            for path in folder.glob(pattern):
+                yield from _field(path)
+
+    return recognise
 
 
 def _map_files(folder: Path) -> Iterator[Path]:
     """`Result.save` writes these for a user's program too."""
-    return (
-        path
-        for path in folder.glob("*.npz")
-        if {"classes.npy", "probs.npy", "grid.npy"} <= set(_archive(path, 0))
-    )
+    for path in folder.glob("*.npz"):
+        if {"classes.npy", "probs.npy", "grid.npy"} <= set(_archive(path, 0)):
+            yield path
 
 
 def _maps_with_pictures(folder: Path) -> Iterator[Path]:
     for path in _map_files(folder):
-        if _is_our_jpeg(picture := path.with_suffix(".jpg")):
+        picture = path.with_suffix(".jpg")
+        plan = path.with_suffix(".json")
+        if _is_our_jpeg(picture):
             yield from (path, picture)
-            if _has_keys(plan := path.with_suffix(".json"), "trajectory", "clear"):
+            if _has_keys(plan, "trajectory", "clear"):
                 yield plan
 
 
@@ -144,10 +171,9 @@ def _run(folder: Path) -> Iterator[Path]:
         return
     yield from (*found, state, *folder.glob(TENSORBOARD_LOGS))
     # Ours lists every key; a config that someone wrote lists the few that they change.
-    if _holds(
-        head(folder / "config.yaml", _TEXT_BYTES), "seed:", "save_minutes:", "validate_every:"
-    ):
-        yield folder / "config.yaml"
+    config = folder / "config.yaml"
+    if _holds(head(config, _TEXT_BYTES), "seed:", "save_minutes:", "validate_every:"):
+        yield config
     if _has_keys(folder / "scores.json", "steps", "iou"):
         yield folder / "scores.json"
 
@@ -166,15 +192,16 @@ def experiment_kind(name: str) -> Kind:
     """Each experiment is a result of its own, so that several share a folder."""
 
     def recognise(folder: Path) -> Iterator[Path]:
-        if head(folder / f"{name}.json", 9) == b'{\n "iou":':
+        if head(folder / f"{name}.json", len(_EXPERIMENT_START)) == _EXPERIMENT_START:
             yield from (folder / f"{name}.json", folder / f"{name}.png")
 
     return Kind(f"experiment {name}", recognise, has_manifest=True)
 
 
 def _single(
-    name: str, recognise: Recogniser = lambda _: (), *companions: str, is_signed: bool = False
+    name: str, recognise: Recogniser = _nothing, *companions: str, is_signed: bool = False
 ) -> Kind:
+    """A file that the user names, whose earlier version is replaced unasked."""
     return Kind(name, recognise, needs_overwrite=False, companions=companions, is_signed=is_signed)
 
 
@@ -190,16 +217,9 @@ NAV2_MAP = _single("Nav2 map", _nav2_map, ".pgm", is_signed=True)
 FLOW = _single("flow", _field, ".preview.jpg")
 DISPARITY = _single("disparity", _field, ".preview.jpg", ".sigma.pfm", ".depth.pfm")
 LABELS = _single("labels", _file_if(_is_labels))
-EXPORT = _single(
-    "export", _file_if(lambda path: _holds(tail(path, _TEXT_BYTES), "format_version", "trained_on"))
-)
-REPORT = _single(
-    "report", _file_if(lambda path: _holds(head(path, _TEXT_BYTES), "<h2>IoU by protocol</h2>"))
-)
-TARGET = _single(
-    "target",
-    _file_if(lambda path: _holds(head(path, 512), 'height="100%" fill="white"/><circle cx=')),
-)
+EXPORT = _single("export", _file_if(_is_export))
+REPORT = _single("report", _file_if(_is_report))
+TARGET = _single("target", _file_if(_is_target))
 
 # Folders
 MAPS = Kind("maps", _maps_with_pictures, _map_files, has_manifest=True)

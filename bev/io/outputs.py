@@ -1,9 +1,10 @@
 """The one object through which a command writes and removes files.
 
-with Output(frame, settings, overwrite=overwrite) as output:    # the command's inputs
-    picture = output.file(path, PLAN_PICTURE)                    # refusals come here, before any work
-    write_picture(picture, ...)                                  # a hidden draft
-# only now, and only if all went well, do the drafts replace the earlier result
+    with Output(frame, settings, overwrite=overwrite) as output:  # the command's inputs
+        picture = output.file(path, PLAN_PICTURE)                 # refusals come before any work
+        write_picture(picture, ...)                               # a hidden draft
+
+Only after the block, and only if all went well, do the drafts replace the earlier result.
 """
 
 import json
@@ -18,13 +19,12 @@ from types import TracebackType
 from bev.errors import InputError
 from bev.io.drafts import DRAFT, Draft, fingerprint, is_inside
 from bev.io.inputs import Inputs
-from bev.io.output_kinds import Kind
+from bev.io.output_kinds import Kind, Recogniser
 from bev.io.signatures import is_signed, sign
 from bev.ranks import rank
 
-MANIFEST = (
-    ".bev-manifest"  # JSON: for each kind of result in a folder, its files and their fingerprints
-)
+# JSON: for each kind of result in a folder, its files and their fingerprints.
+MANIFEST = ".bev-manifest"
 _LEFT_BY_A_KILL = re.compile(rf"{re.escape(DRAFT)}.*|\.draft\w{{8}}")  # the second is bev 0.1's
 _NEW_FOLDER = Kind("new folder")
 
@@ -32,9 +32,10 @@ _NEW_FOLDER = Kind("new folder")
 class Output:
     """Guards all that one command writes or removes.
 
-    No input is touched, and no file is put where it would be read as an input's data. Only an earlier
-    result of bev's is replaced, or with `overwrite` a file that the user named. Until the block ends well,
-    the earlier result stays whole and other runs are locked out. Under torchrun, rank 0 writes for all.
+    No input is touched, and no file is put where it would be read as an input's data. Only an
+    earlier result of bev's is replaced, or with `overwrite` a file that the user named. Until the
+    block ends well, the earlier result stays whole and other runs are locked out. Under torchrun,
+    rank 0 writes for all.
     """
 
     def __init__(self, *inputs: Path | None, overwrite: bool = False) -> None:
@@ -56,16 +57,15 @@ class Output:
             self.close()
 
     def file(self, path: Path, kind: Kind) -> Path:
-        """Claim a file that the user named, with its kind's companions. Returns where to write it."""
+        """Claim a file that the user named, with its companions. Returns where to write it."""
         path = _without_detours(path.parent) / path.name
         if path.name in ("", "..") or path.is_dir():
             raise InputError(f"{path} is a folder; give a file name")
         names = [path.name, *(path.with_suffix(suffix).name for suffix in kind.companions)]
         for name in names:
             self.inputs.refuse_writing(path.with_name(name))
-        claim = self._claim(
-            path, path.parent, kind, f"{DRAFT}-{zlib.crc32(path.name.casefold().encode()):08x}"
-        )
+        name_hash = zlib.crc32(path.name.casefold().encode())
+        claim = self._claim(path, path.parent, kind, f"{DRAFT}-{name_hash:08x}")
         claim.take_named(names)
         return claim.draft.root / path.name
 
@@ -76,7 +76,7 @@ class Output:
         return claim.draft.root
 
     def new_folder(self, path: Path, last: str = "") -> Path:
-        """Claim a folder that is new or empty. Returns the folder to fill; its entry `last` arrives last."""
+        """Claim a new or empty folder. Returns the one to fill; its entry `last` arrives last."""
         self.require_empty(path, has_draft=True)
         claim = self.claim_folder(path, _NEW_FOLDER, ())
         self.require_empty(path)
@@ -84,15 +84,16 @@ class Output:
         return claim.draft.root
 
     def require_empty(self, path: Path, has_draft: bool = False) -> None:
-        """Stop unless `path` can be a new folder. With `has_draft`, a killed run's folder passes, to be undone."""
+        """Stop unless `path` can be a new folder.
+
+        With `has_draft`, a killed run's folder passes, to be undone.
+        """
         self.inputs.refuse_writing(path)
         self.inputs.refuse_writing(Path(os.path.realpath(path)))
         path = _without_detours(path)
         if not path.exists() or (has_draft and (path / DRAFT).exists()):
             return
-        if not path.is_dir() or not all(
-            _LEFT_BY_A_KILL.fullmatch(entry.name) for entry in path.iterdir()
-        ):
+        if not path.is_dir() or not _is_empty(path):
             raise InputError(f"{path} exists; give a new or empty folder")
 
     def claim_folder(self, path: Path, kind: Kind, names: Iterable[str]) -> "Claim":
@@ -134,18 +135,15 @@ class Output:
                 raise InputError(f"{shown} is named for two outputs; give each its own name")
         draft = Draft(folder, draft_name, shown)
         self.on_close.callback(draft.close)
-        self._claims.append(Claim(self, shown, kind, draft))
-        return self._claims[-1]
+        claim = Claim(self, shown, kind, draft)
+        self._claims.append(claim)
+        return claim
 
     def _in_final_names(self, message: str) -> str:
+        """The message, with each draft's path replaced by the one that the user knows."""
         for claim in self._claims:
-            # A stand-in for any file's name, so that `.` is dropped as `Path` drops it.
-            hidden, final = (
-                str(each / "_")[:-1] for each in (claim.draft.root, claim.draft.folder)
-            )
-            message = message.replace(hidden, final).replace(
-                str(claim.draft.root), str(claim.shown)
-            )
+            message = message.replace(_as_prefix(claim.draft.root), _as_prefix(claim.draft.folder))
+            message = message.replace(str(claim.draft.root), str(claim.shown))
         return message
 
 
@@ -156,7 +154,7 @@ class Claim:
         self.shown = shown
         self.draft = draft
         self.expected: list[str] = []  # the files that the result may come to hold
-        self.last = ""
+        self.last = ""  # the entry that arrives last
         self.is_settled = False  # committed, or left to its owner
         self._output = output
         self._kind = kind
@@ -164,8 +162,8 @@ class Claim:
         self._is_named_file = False
         self._manifest: dict[str, dict[str, str]] = {}
         self._earlier: set[str] = set()  # all of these go when the result arrives
-        self._written: dict[str, str] = {}
-        self._guests: dict[str, str] = {}
+        self._written: dict[str, str] = {}  # the draft's files, with their fingerprints
+        self._guests: dict[str, str] = {}  # the same for named files in this folder
 
     def take_named(self, names: list[str]) -> None:
         """Decide on the files in the way of a named file, which is the first of `names`."""
@@ -181,13 +179,15 @@ class Claim:
         for path in present:
             if path.exists() and not path.is_file():
                 raise InputError(f"{path} is not a plain file; choose another name")
-            if not self._output.overwrite and (self._kind.needs_overwrite or path in foreign):
-                whose = (
-                    ""
-                    if self._kind.needs_overwrite
-                    else " and is not an earlier result of this command"
+            if self._output.overwrite:
+                continue
+            fix = "choose another name, or pass --overwrite"
+            if self._kind.needs_overwrite:
+                raise InputError(f"{path} exists; {fix}")
+            if path in foreign:
+                raise InputError(
+                    f"{path} exists and is not an earlier result of this command; {fix}"
                 )
-                raise InputError(f"{path} exists{whose}; choose another name, or pass --overwrite")
         self._earlier = {path.name for path in present}
 
     def take_earlier(self, continuing: bool = False) -> None:
@@ -200,9 +200,7 @@ class Claim:
             return
         self._manifest = _read_manifest(self._folder)
         if self._kind.name in self._manifest:
-            self._earlier = {
-                name for name in self._manifest[self._kind.name] if self._is_listed(name)
-            }
+            self._earlier = set(filter(self._is_listed, self._manifest[self._kind.name]))
         else:
             self._earlier = self._recognised()
         self._take_clashing(self.expected)
@@ -218,7 +216,7 @@ class Claim:
         return [real / name for name in self.expected if name == path.name]
 
     def prepare(self) -> None:
-        """Check what was written against the folder as it is now. Nothing outside the draft changes."""
+        """Check what was written against the folder as it is now. Only the draft changes."""
         names = sorted(self.draft.names(), key=lambda name: name.partition("/")[0] == self.last)
         for name in set(names).difference(self.expected):
             self._output.inputs.refuse_writing(self._folder / name)
@@ -228,7 +226,7 @@ class Claim:
         self._written = {name: fingerprint(self.draft.root / name) for name in names}
 
     def note_files_of(self, claims: list["Claim"]) -> None:
-        """A named file in this folder, such as a video of the maps, is part of this result, and goes with it."""
+        """Make each named file in this folder, such as a video of the maps, part of this result."""
         if not self._kind.has_manifest or not self._written:
             return
         for claim in claims:
@@ -243,28 +241,25 @@ class Claim:
         if not self._written:
             return
         if self._is_named_file and len(self._earlier.union(self._written)) == 1:
-            (self.draft.root / self.expected[0]).replace(
-                self._folder / self.expected[0]
-            )  # with no gap for a reader
+            name = self.expected[0]
+            (self.draft.root / name).replace(self._folder / name)  # with no gap for a reader
         else:
             old = (name for name in sorted(self._earlier) if os.path.lexists(self._folder / name))
             self.draft.swap(old, self._written)
 
     def _recognised(self) -> set[str]:
         """The earlier result in a folder that has no manifest of it."""
-        sure, alike = (
-            {
-                path.relative_to(self._folder).as_posix()
-                for path in find(self._folder)
-                if path.is_file()
-            }
-            for find in (self._kind.recognise, self._kind.lookalikes)
-        )
+        sure = self._found_by(self._kind.recognise)
+        alike = self._found_by(self._kind.lookalikes)
         repeated = alike.intersection(self.expected)
         return alike if repeated and not sure else sure | repeated
 
+    def _found_by(self, recognise: Recogniser) -> set[str]:
+        files = (path for path in recognise(self._folder) if path.is_file())
+        return {path.relative_to(self._folder).as_posix() for path in files}
+
     def _take_clashing(self, names: list[str]) -> None:
-        """Another result of bev's gives way to `overwrite`. A file that bev did not write never does."""
+        """Another result of bev's gives way to `overwrite`. No other file ever does."""
         for subfolder in {name.rpartition("/")[0] for name in names} - {""}:
             self._refuse_mixing(subfolder)
         clashing = [
@@ -275,7 +270,8 @@ class Claim:
         for name in clashing:
             if not self._is_listed(name):
                 raise InputError(
-                    f"{self._folder / name} is in the way, and is not as bev wrote it; move it, or choose another --out"
+                    f"{self._folder / name} is in the way, and is not as bev wrote it; "
+                    "move it, or choose another --out"
                 )
         self._output.inputs.refuse_removing(self._folder / name for name in clashing)
         if clashing:
@@ -303,14 +299,14 @@ class Claim:
             )
 
     def _is_listed(self, name: str) -> bool:
+        """Whether the manifest has the file, and it has not changed since."""
         listed = [files[name] for files in self._manifest.values() if name in files]
         return bool(listed) and fingerprint(self._folder / name) in listed
 
     def _write_manifest(self) -> None:
-        manifest = {
-            kind: {name: each for name, each in files.items() if name not in self._earlier}
-            for kind, files in self._manifest.items()
-        }
+        manifest = {}
+        for kind, files in self._manifest.items():
+            manifest[kind] = {name: files[name] for name in files if name not in self._earlier}
         manifest[self._kind.name] = self._written | self._guests
         (self.draft.root / MANIFEST).write_text(json.dumps(manifest, indent=0), encoding="utf-8")
         self._written[MANIFEST] = fingerprint(self.draft.root / MANIFEST)
@@ -326,8 +322,17 @@ def plain_name(name: str, what: str) -> str:
     return name
 
 
+def _is_empty(folder: Path) -> bool:
+    return all(_LEFT_BY_A_KILL.fullmatch(entry.name) for entry in folder.iterdir())
+
+
+def _as_prefix(folder: Path) -> str:
+    """What stands before a file's name in the folder: nothing for `.`, as `Path` drops it."""
+    return str(folder / "_").removesuffix("_")
+
+
 def _without_detours(path: Path) -> Path:
-    """`new/../x` is `x`, though the system finds neither it nor its files until `new` is made."""
+    """`new/../x` is `x`, though the system finds neither it nor its files before `new` exists."""
     return Path(os.path.realpath(path)) if ".." in path.parts and not path.exists() else path
 
 
@@ -335,9 +340,10 @@ def _read_manifest(folder: Path) -> dict[str, dict[str, str]]:
     """A damaged manifest is as none: the files are then known by their content."""
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        return {
-            kind: {name: each for name, each in files.items() if is_inside(name) and each}
-            for kind, files in manifest.items()
-        }
+        return {kind: _valid_entries(files) for kind, files in manifest.items()}
     except (FileNotFoundError, ValueError, AttributeError):
         return {}
+
+
+def _valid_entries(files: dict[str, str]) -> dict[str, str]:
+    return {name: stored for name, stored in files.items() if is_inside(name) and stored}

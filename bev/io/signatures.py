@@ -6,22 +6,21 @@ from pathlib import Path
 
 _SEARCHED_BYTES = 256  # at each end of a file
 _PNG_HEADER_BYTES = 33  # the file's magic number and its IHDR chunk, which must come first
+_JPEG_COMMENT = b"\xff\xfe"
+_EBML_VOID = 0xEC
+_EBML_ONE_BYTE_SIZE = 0x80
+# Their headers say where the picture ends, so readers never reach what follows it.
+_SIZED_FORMATS = (".bmp", ".gif", ".ppm", ".tif", ".tiff", ".webp")
 
 
 def sign(path: Path, kind: str) -> None:
-    """Add the comment where readers of the format skip it. A format with no such place is left unsigned."""
+    """Add the comment where the format's readers skip it. A format with no such place gets none."""
     text = _signature(kind)
     suffix = path.suffix.lower()
     if suffix in (".jpg", ".jpeg"):
-        first_segment_end = 4 + int.from_bytes(head(path, 6)[4:], "big")
-        _insert(path, first_segment_end, b"\xff\xfe" + struct.pack(">H", len(text) + 2) + text)
+        _sign_jpeg(path, text)
     elif suffix == ".png":
-        chunk = b"tEXt" + b"Software\0" + text
-        _insert(
-            path,
-            _PNG_HEADER_BYTES,
-            struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)),
-        )
+        _sign_png(path, text)
     elif suffix in (".yaml", ".yml"):
         _append(path, b"# " + text + b"\n")
     elif suffix in (".mp4", ".mov", ".m4v"):
@@ -29,15 +28,8 @@ def sign(path: Path, kind: str) -> None:
     elif suffix == ".avi":
         _append(path, b"JUNK" + struct.pack("<I", len(text)) + text + bytes(len(text) % 2))
     elif suffix == ".mkv":
-        _append(path, bytes([0xEC, 0x80 | len(text)]) + text)  # an EBML Void element
-    elif suffix in (
-        ".bmp",
-        ".gif",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ):  # their headers say where the picture ends
+        _append(path, bytes([_EBML_VOID, _EBML_ONE_BYTE_SIZE | len(text)]) + text)
+    elif suffix in _SIZED_FORMATS:
         _append(path, text)
 
 
@@ -64,6 +56,21 @@ def tail(path: Path, count: int) -> bytes:
 
 def _signature(kind: str) -> bytes:
     return f"Written by bev ({kind})".encode()
+
+
+def _sign_jpeg(path: Path, text: bytes) -> None:
+    """After the first segment, which must stay first. A segment's length counts its own 2 bytes."""
+    markers = 4  # bytes: those of the image's start, and of the first segment
+    first_length = int.from_bytes(head(path, markers + 2)[markers:], "big")
+    _insert(path, markers + first_length, _JPEG_COMMENT + struct.pack(">H", len(text) + 2) + text)
+
+
+def _sign_png(path: Path, text: bytes) -> None:
+    content = b"Software\0" + text
+    chunk = b"tEXt" + content
+    length = struct.pack(">I", len(content))
+    checksum = struct.pack(">I", zlib.crc32(chunk))
+    _insert(path, _PNG_HEADER_BYTES, length + chunk + checksum)
 
 
 def _insert(path: Path, offset: int, piece: bytes) -> None:

@@ -22,30 +22,33 @@ class Video:
         self.count = count_packets(path)
         if not self.count:
             raise InputError(f"{path}: the video is missing, damaged or empty")
-        self._reader: tuple[int, cv2.VideoCapture] | None = None
-        self._last: tuple[int, Array] | None = None
+        self._capture: cv2.VideoCapture | None = None
+        self._process = 0  # that opened the capture
+        self._last: tuple[int, Array] | None = None  # a frame's number and its pixels
 
     def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_reader": None, "_last": None}
+        return {**self.__dict__, "_capture": None, "_last": None}
 
     def read(self, number: int) -> Array:
-        """RGB."""
-        if (
-            self._reader is None or self._reader[0] != os.getpid()
-        ):  # a forked loader must not share a file position
-            self._reader, self._last = (os.getpid(), cv2.VideoCapture(str(self.path))), None
-        capture, last = self._reader[1], self._last
-        if last and last[0] == number:
-            return last[1]
-        ahead = number - (last[0] + 1 if last else 0)
-        if 0 <= ahead <= _LONGEST_SKIP:
-            for _ in range(ahead):
-                capture.grab()
+        """(height, width, 3) RGB uint8. Frames count from 0."""
+        # A forked loader must not share a file position.
+        if self._capture is None or self._process != os.getpid():
+            self._capture = cv2.VideoCapture(str(self.path))
+            self._process = os.getpid()
+            self._last = None
+        if self._last and self._last[0] == number:
+            return self._last[1]
+
+        following = self._last[0] + 1 if self._last else 0
+        if 0 <= number - following <= _LONGEST_SKIP:
+            for _ in range(number - following):
+                self._capture.grab()
         else:
-            capture.set(cv2.CAP_PROP_POS_FRAMES, number)
-        decoded, image = capture.read()
+            self._capture.set(cv2.CAP_PROP_POS_FRAMES, number)
+        decoded, bgr = self._capture.read()
         if not decoded:
-            self._reader = None
+            self._capture = None
             raise InputError(f"{self.path}: frame {number} cannot be decoded; the video is damaged")
-        self._last = number, cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
-        return self._last[1]
+        image = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+        self._last = (number, image)
+        return image

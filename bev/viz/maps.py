@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
+from bev.geometry.footprint import Footprint
 from bev.geometry.grid import Grid
 from bev.structures.classes import ClassTable, Role, class_table
 from bev.structures.result import Result
@@ -50,7 +51,7 @@ _HATCH_PERIOD = 8  # pixels
 _MARGIN = 8  # pixels
 _LEGEND_ROW = 17  # pixels
 _SWATCH = 10  # pixels
-_EGO_OUTLINE = np.array([[-0.9, -0.925], [2.6, -0.925], [3.3, 0], [2.6, 0.925], [-0.9, 0.925]])
+_EGO_OUTLINE = Footprint().outline()
 _SMALL_GRID_REACH = 15  # metres; a grid this small is a robot's, and a car would hide it
 FRACTION_BITS = 4  # of the fixed-point corners that OpenCV draws
 
@@ -172,7 +173,7 @@ def _hatch(picture: Array, mask: Array) -> None:
 
 
 def _draw_ego(picture: Array, grid: Grid, colour: Colour = EGO_COLOUR) -> None:
-    if grid.reach > _SMALL_GRID_REACH:
+    if grid.radius > _SMALL_GRID_REACH:
         corners = _fixed_point(picture, grid, _EGO_OUTLINE)
         cv2.fillPoly(picture, [corners], colour, cv2.LINE_AA, FRACTION_BITS)
 

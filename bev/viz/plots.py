@@ -49,6 +49,7 @@ def draw_bars(
             axes.bar_label(bars, fmt="%.2f", fontsize=6)
             drawn.append(bars)
         axes.set_xticks(range(len(groups)), _shortened(list(groups)), fontsize=7, rotation=15)
+        axes.set_xlim(-0.5, len(groups) - 0.5)
         axes.set_ylabel(y_label)
         _legend(axes, drawn, series)
 
