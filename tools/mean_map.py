@@ -17,11 +17,9 @@ from bev.structures.classes import class_table, names_of
 def best_mask(frequency: Array) -> Array:
     """The cells above whichever threshold scores best on the training set itself."""
     ranked = np.sort(frequency.ravel())[::-1]
-    overlap = np.cumsum(ranked)
-    return (
-        frequency
-        >= ranked[np.argmax(overlap / (np.arange(1, len(ranked) + 1) + overlap[-1] - overlap))]
-    )
+    intersection = np.cumsum(ranked)  # expected, if the first so many cells are marked
+    union = np.arange(1, len(ranked) + 1) + intersection[-1] - intersection
+    return frequency >= ranked[np.argmax(intersection / union)]
 
 
 def main() -> None:
@@ -33,16 +31,14 @@ def main() -> None:
     table = labelled_classes(dataset, val, class_table())
 
     def labels(indices: Array, protocol: str) -> Iterator[Array]:
-        return (
-            draw_labels(
-                dataset.frame(i), dataset.annotations(i), table, Grid(), PROTOCOLS[protocol]
-            )
-            for i in indices
-        )
+        for index in indices:
+            frame = dataset.frame(index)
+            yield draw_labels(frame, dataset.annotations(index), table, Grid(), PROTOCOLS[protocol])
 
     for protocol in PROTOCOLS:
         frequencies = np.asarray(sum(label == 1 for label in labels(train, protocol))) / len(train)
-        guess, overlap = np.stack([best_mask(each) for each in frequencies]), IoU(names_of(table))
+        guess = np.stack([best_mask(each) for each in frequencies])
+        overlap = IoU(names_of(table))
         for label in labels(val, protocol):
             overlap.add(guess, label)
         print(protocol, {name: round(score, 3) for name, score in overlap.scores().items()})

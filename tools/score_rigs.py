@@ -1,6 +1,7 @@
 """Score models on unseen simulated towns, through rigs that training never used."""
 
 import argparse
+from itertools import product
 
 import bev
 from bev.datasets.labels import PROTOCOLS, draw_labels
@@ -18,6 +19,8 @@ RIGS = {
     "focal +30 %, 0.3 m lower": ring_rig((384, 216), zoom=1.3, lift=-0.3),
     "four fisheyes": fisheye_rig(),
 }
+FRAMES_A_TOWN = 2
+SECONDS_APART = 4
 
 
 def main() -> None:
@@ -29,24 +32,20 @@ def main() -> None:
     options = parser.parse_args()
     rigs = {"default": RIGS["default"]} if options.default_only else RIGS
     models = {weights: bev.load(weights) for weights in options.weights}
-    scores = {
-        (weights, rig): IoU(model.classes) for weights, model in models.items() for rig in rigs
-    }
+    scores = {(name, rig): IoU(models[name].classes) for name, rig in product(models, rigs)}
     for town in range(options.towns):
-        world = World((options.seed, town), seconds=8)
-        for _ in range(2):
-            world.advance(4)
+        world = World((options.seed, town), seconds=FRAMES_A_TOWN * SECONDS_APART)
+        for _ in range(FRAMES_A_TOWN):
+            world.advance(SECONDS_APART)
             for name, rig in rigs.items():
-                frame, truth = observe(world, rig)
+                frame, annotations = observe(world, rig)
                 for weights, model in models.items():
-                    labels = draw_labels(frame, truth, model.table, model.grid, PROTOCOLS["exact"])
+                    exact = PROTOCOLS["exact"]
+                    labels = draw_labels(frame, annotations, model.table, model.grid, exact)
                     scores[weights, name].add(model.predict_frame(frame).probs > THRESHOLD, labels)
     for (weights, name), overlap in scores.items():
-        print(
-            f"| {weights} | {name} |",
-            " | ".join(f"{key} {value:.3f}" for key, value in overlap.scores().items()),
-            "|",
-        )
+        cells = [f"{key} {value:.3f}" for key, value in overlap.scores().items()]
+        print(f"| {weights} | {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

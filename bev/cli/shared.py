@@ -46,9 +46,12 @@ Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out, i
 
 
 def with_minutes(overrides: list[str] | None, minutes: float | None) -> list[str]:
-    if minutes is not None and not minutes > 0:
+    """The overrides, with `--minutes` as one more."""
+    if minutes is None:
+        return list(overrides or [])
+    if not minutes > 0:
         raise InputError("--minutes must be more than 0")
-    return [*(overrides or []), *([f"train.minutes={minutes}"] if minutes else [])]
+    return [*(overrides or []), f"train.minutes={minutes}"]
 
 
 def load_rig(path: Path | None) -> "Rig | None":
@@ -95,12 +98,15 @@ def _guarded(output: "Output", data: "Path | Dataset", rig: "Rig | None") -> "Da
 
 
 def parse_size(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX,]\s*(\d+)\s*", text)):
+    """WIDTHxHEIGHT."""
+    match = re.fullmatch(r"\s*(\d+)\s*[xX,]\s*(\d+)\s*", text)
+    if not match:
         raise InputError(f"'{text}' is not a size; write WIDTHxHEIGHT, as in 1280x720")
     return int(match[1]), int(match[2])
 
 
 def parse_mount(text: str) -> "Array":
+    """X,Y,Z[,YAW,PITCH,ROLL] in metres and degrees -> ego_from_camera."""
     from bev.geometry.poses import mounted
 
     try:
@@ -117,6 +123,7 @@ def print_json(report: Mapping[str, Any]) -> None:
 
 
 def print_table(title: str, columns: Mapping[str, Mapping[str, float]], digits: int = 3) -> None:
+    """`columns` holds each column's numbers by the names of their rows."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -126,10 +133,9 @@ def print_table(title: str, columns: Mapping[str, Mapping[str, float]], digits: 
     )
     table = Table(Column(Text(title), no_wrap=True), *headers, box=None, pad_edge=False)
     for row in dict.fromkeys(row for column in columns.values() for row in column):
-        table.add_row(
-            Text(row),
-            *(f"{column[row]:.{digits}f}" if row in column else "" for column in columns.values()),
-        )
+        values = [column.get(row) for column in columns.values()]
+        cells = ["" if value is None else f"{value:.{digits}f}" for value in values]
+        table.add_row(Text(row), *cells)
     Console().print(table)
 
 
@@ -140,23 +146,7 @@ def print_effort(weights: Path, effort: "Effort") -> None:
 
 def print_pair_scores(report: Mapping[str, Any]) -> None:
     rows = {**report["pairs"], "mean": report["mean"]}
-    print_table(
-        "Pair",
-        {key: {name[-40:]: scores[key] for name, scores in rows.items()} for key in report["mean"]},
-    )
-
-
-def print_scores(report: Mapping[str, Any]) -> None:
-    print(f"Split '{report['split']}', {report['frames']} frames")
-    print_table("IoU", report["iou"])
-    for key in ("by_distance", "by_condition"):
-        if len(report[key]) > 1:
-            print()
-            print_table(
-                "IoU, exact", {name: scores["exact"] for name, scores in report[key].items()}
-            )
-    if planning := report.get("planning"):
-        print(
-            f"\n{planning['frames']} frames with a past and a future, {planning['templates']} templates"
-        )
-        print_table("Planning", planning["scores"])
+    columns = {}
+    for metric in report["mean"]:
+        columns[metric] = {name[-_PAIR_NAME_WIDTH:]: row[metric] for name, row in rows.items()}
+    print_table("Pair", columns)

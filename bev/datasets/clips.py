@@ -19,77 +19,87 @@ from bev.io.video import Video
 
 @dataclass(frozen=True)
 class Clip:
+    """Frames of one camera. `source` is their dataset, their indices in it and the camera."""
+
     names: list[str]
     images: list[ImageSource]
     times: Array | None  # seconds
-    source: tuple[Dataset, Array, str] | None = (
-        None  # the dataset, the frames' indices in it, and the camera
-    )
+    source: tuple[Dataset, Array, str] | None = None
 
     def every(self, step: int) -> "Clip":
+        """Every `step`th frame."""
         times = None if self.times is None else self.times[::step]
-        source = self.source and (self.source[0], self.source[1][::step], self.source[2])
+        source = None
+        if self.source:
+            dataset, indices, camera = self.source
+            source = (dataset, indices[::step], camera)
         return Clip(self.names[::step], self.images[::step], times, source)
 
 
-def open_clip(path: Path, rate: float | None = None, scene: str = "", camera: str = "") -> Clip:
-    if not path.exists() or not is_sequence(path):
-        raise InputError(
-            f"{path}: {'not a video or a folder of frames' if path.exists() else 'no such video or folder'}"
-        )
+def open_clip(
+    path: Path | Dataset, rate: float | None = None, scene: str = "", camera: str = ""
+) -> Clip:
+    """`rate` is in frames a second. `scene` and `camera` choose from a dataset."""
+    if isinstance(path, Dataset):
+        return _of_dataset(open_dataset(path), scene, camera)
+    if not path.exists():
+        raise InputError(f"{path}: no such video or folder")
+    if not is_sequence(path):
+        raise InputError(f"{path}: not a video or a folder of frames")
     if path.is_dir() and (camera or (holds_calibration(path) and not images_in(path))):
         return _of_dataset(open_dataset(path), scene, camera)
     frames = frames_of(_folder_of_frames(path) if path.is_dir() else path)
     rate = rate or (None if path.is_dir() else Video(path).rate)
     times = np.arange(len(frames)) / rate if rate else None
-    if times is None and all(
-        name.count(".") == 1 and name.replace(".", "").isdecimal() for name in frames
-    ):
+    if times is None and all(map(_is_seconds, frames)):
         frames = dict(sorted(frames.items(), key=lambda entry: float(entry[0])))
-        times = np.array(
-            [float(name) for name in frames]
-        )  # named for their time, as in the TUM sets
+        times = np.array([float(name) for name in frames])
     return Clip(list(frames), list(frames.values()), times)
+
+
+def _is_seconds(name: str) -> bool:
+    """The TUM sets name their frames so."""
+    return name.count(".") == 1 and name.replace(".", "").isdecimal()
+
+
+def _may_hold_frames(entry: Path) -> bool:
+    if not entry.is_dir() or entry.name.startswith(("depth", "mask")):
+        return False
+    return any(file.suffix.lower() in IMAGE_SUFFIXES for file in entry.iterdir())
 
 
 def _folder_of_frames(path: Path) -> Path:
     """The public sets keep the frames in a subfolder, beside one of depth."""
     if images_in(path):
         return path
-    folders = [
-        each
-        for each in visible_entries(path)
-        if each.is_dir() and not each.name.startswith(("depth", "mask"))
-    ]
-    folders = [
-        each
-        for each in folders
-        if any(file.suffix.lower() in IMAGE_SUFFIXES for file in each.iterdir())
-    ]
+    folders = list(filter(_may_hold_frames, visible_entries(path)))
     if len(folders) > 1:  # a fit's own folder, with its preview, may lie beside the frames
         folders = [each for each in folders if not (each / MANIFEST).exists()]
     if len(folders) != 1:
         names = ", ".join(sorted((each.name for each in folders), key=natural_key))
-        raise InputError(
-            f"{path}: no images in this folder" + (f"; name one of {names}" if folders else "")
-        )
+        choice = f"; name one of {names}" if folders else ""
+        raise InputError(f"{path}: no images in this folder{choice}")
     notice(f"Reading the frames in {folders[0]}.")
     return folders[0]
 
 
 def _of_dataset(dataset: Dataset, scene: str, camera: str) -> Clip:
     scenes = np.unique(dataset.scenes).tolist()
-    if (scene := scene or (scenes[0] if len(scenes) == 1 else "")) not in scenes:
+    if not scene and len(scenes) == 1:
+        scene = scenes[0]
+    if scene not in scenes:
         raise InputError(f"{dataset.root}: give --scene; {unknown('scene', scene, scenes[:8])}")
-    frames = {
-        index: dataset.frame(index) for index in np.flatnonzero(dataset.scenes == scene).tolist()
-    }
-    if camera not in (rig := next(iter(frames.values())).rig):
+    in_scene = np.flatnonzero(dataset.scenes == scene)
+    frames = [dataset.frame(index) for index in in_scene]
+    rig = frames[0].rig
+    if camera not in rig:
         raise InputError(f"{dataset.root}: give --camera; {unknown('camera', camera, rig)}")
-    frames = {index: frame for index, frame in frames.items() if camera in frame.images}
-    indices, track = np.array(list(frames)), dataset.ego_poses()
-    names, images = (
-        [each.name for each in frames.values()],
-        [each.images[camera] for each in frames.values()],
+    indices = in_scene[[camera in frame.images for frame in frames]]
+    frames = [frame for frame in frames if camera in frame.images]
+    ego_poses = dataset.ego_poses()
+    return Clip(
+        names=[frame.name for frame in frames],
+        images=[frame.images[camera] for frame in frames],
+        times=ego_poses[0][indices] if ego_poses else None,
+        source=(dataset, indices, camera),
     )
-    return Clip(names, images, track[0][indices] if track else None, (dataset, indices, camera))

@@ -1,5 +1,6 @@
 """Measured depth for training. Whatever its source, it becomes the points that each camera sees."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,53 +16,47 @@ from bev.structures.frame import Frame
 LIDAR = "lidar"
 _POINTS_ACROSS = 160  # taken from a map; a view has fewer frustum pixels than that
 _FRAMES_TRIED = 500
-_MOST_DAMAGED = (
-    0.25  # of the scans. With more, the format is wrong, and those that seem sound are not
-)
+# A share of the scans. With more, the format is wrong, and those that seem sound are not.
+_MOST_DAMAGED = 0.25
+_FARTHEST = 255  # metres, which is all that a 16-bit PNG holds
+_ASPECT_TOLERANCE = 0.06
+_LEAST_COSINE = 0.05  # with the optical axis; depth along it says little of a wider ray
 
 
 def write_depth_label(folder: Path, camera: str, frame: str, depth: Array) -> None:
     """Metres along the optical axis, covering the camera's image at any resolution."""
-    write_scalars(
-        folder / camera / f"{frame}.png", np.where((depth > 0) & (depth < 255), depth, np.nan)
-    )
+    is_valid = (depth > 0) & (depth < _FARTHEST)
+    write_scalars(folder / camera / f"{frame}.png", np.where(is_valid, depth, np.nan))
 
 
 class DepthLabels:
-    """`source` is "lidar", or a folder of CAMERA/FRAME.png (or .pfm), here or in the data's root."""
+    """The measured depth of a dataset's frames, of which `indices` must have some.
+
+    `source` is "lidar", or a folder of CAMERA/FRAME.png (or .pfm), here or in the data's root.
+    """
 
     def __init__(self, dataset: Dataset, indices: Array, source: str) -> None:
         self._dataset = dataset
         self._damaged: set[int] = set()
-        self._folder = (
-            None
-            if source == LIDAR
-            else Path(source)
-            if Path(source).is_dir()
-            else dataset.root / source
-        )
+        self._folder: Path | None = None
+        lack = f"{dataset.root} has no lidar files"
+        if source != LIDAR:
+            self._folder = Path(source) if Path(source).is_dir() else dataset.root / source
+            lack = f"{self._folder} has no CAMERA/FRAME.png"
         tried = indices[:: len(indices) // _FRAMES_TRIED + 1].tolist()
-        labelled = self._count_labelled(tried)
-        if not labelled:
-            where = (
-                f"{self._folder} has no CAMERA/FRAME.png"
-                if self._folder
-                else f"{dataset.root} has no lidar files"
-            )
+        share = self._count_labelled(tried) / len(tried)
+        if not share:
             raise InputError(
-                f"data.depth: {where} for the training frames; data.depth= (empty) trains without"
+                f"data.depth: {lack} for the training frames; data.depth= (empty) trains without"
             )
-        if labelled < len(tried):
-            notice(
-                f"Only {labelled / len(tried):.0%} of the training frames have depth from {source}."
-            )
+        if share < 1:
+            notice(f"Only {share:.0%} of the training frames have depth from {source}.")
 
     def points(self, index: int, frame: Frame) -> dict[str, Array]:
         """(n, 3) by camera, in the vehicle's frame at the instant that the camera fired."""
         if self._folder is not None:
-            return {
-                name: _points(path, frame.rig[name]) for name, path in self._files(frame).items()
-            }
+            files = self._files(frame)
+            return {name: _points(path, frame.rig[name]) for name, path in files.items()}
         try:
             world = self._dataset.lidar(index)
         except InputError as error:  # one damaged scan does not end a run
@@ -84,33 +79,40 @@ class DepthLabels:
                 sound += self._dataset.lidar(index) is not None
             except InputError as error:
                 faults.append(error)
-        if len(faults) > max(_MOST_DAMAGED * (sound + len(faults)), 1) or (faults and not sound):
+        scans = sound + len(faults)
+        if len(faults) > max(_MOST_DAMAGED * scans, 1) or (faults and not sound):
             raise InputError(
-                f"data.depth: {faults[0]} ({len(faults)} of {sound + len(faults)} scans tried are faulty)"
+                f"data.depth: {faults[0]} ({len(faults)} of {scans} scans tried are faulty)"
             )
         return sound
 
     def _files(self, frame: Frame) -> dict[str, Path]:
         assert self._folder is not None
-        paths = (
-            (name, self._folder / name / f"{frame.name}{suffix}")
-            for name in frame.rig
-            for suffix in (".png", ".pfm")
-        )
-        return {name: path for name, path in paths if path.is_file()}
+        files = {}
+        for camera, suffix in product(frame.rig, (".png", ".pfm")):
+            path = self._folder / camera / f"{frame.name}{suffix}"
+            if path.is_file():
+                files[camera] = path
+        return files
 
 
 def _points(path: Path, camera: Camera) -> Array:
+    """(n, 3) in the ego frame, from a depth map; a dense one is thinned to a lattice."""
     depth = read_scalars(path)
     rows, columns = depth.shape
-    if abs(columns / rows * camera.size[1] / camera.size[0] - 1) > 0.06:
+    width, height = camera.size
+    if abs(columns / rows * height / width - 1) > _ASPECT_TOLERANCE:
         raise InputError(
-            f"{path}: {columns} x {rows} is not the shape of the camera's {camera.size[0]} x {camera.size[1]}"
+            f"{path}: {columns} x {rows} is not the shape of the camera's {width} x {height}"
         )
     kept = np.flatnonzero(depth > 0)
-    if (surplus := len(kept) / (_POINTS_ACROSS**2 * rows / columns)) > 1:
+    surplus = len(kept) / (_POINTS_ACROSS**2 * rows / columns)
+    if surplus > 1:
         step = int(surplus**0.5)
-        kept = kept[(kept % columns % step == 0) & (kept // columns % step == 0)]
-    rays = camera.resized((columns, rows)).rays(pixel_grid((columns, rows)).reshape(-1, 2)[kept])
-    along = rays @ camera.rotation[:, 2]
-    return camera.position + (rays * (depth.ravel()[kept] / along)[:, None])[along > 0.05]
+        row, column = np.divmod(kept, columns)
+        kept = kept[(row % step == 0) & (column % step == 0)]
+    pixels = pixel_grid((columns, rows)).reshape(-1, 2)[kept]
+    rays = camera.resized((columns, rows)).rays(pixels)
+    cosines = rays @ camera.rotation[:, 2]
+    offsets = rays * (depth.ravel()[kept] / cosines)[:, None]
+    return camera.position + offsets[cosines > _LEAST_COSINE]

@@ -15,7 +15,11 @@ from bev.structures.frame import IGNORED
 
 
 def write_labels(dataset: Dataset, protocol: str, out: Path, split: str = EVERYTHING) -> int:
-    """`token`, a 0 or 1 array for each class, and CLASS_ignored where the protocol skips cells."""
+    """Write a split's labels as an .npz, and return the number of frames.
+
+    It holds `token`, (frames, rows, columns) of 0 and 1 for each class, and CLASS_ignored for
+    each class that has unlabelled cells.
+    """
     rule = find_protocol(protocol)
     grid = Grid()
     indices = dataset.select(split, images=False)
@@ -23,17 +27,19 @@ def write_labels(dataset: Dataset, protocol: str, out: Path, split: str = EVERYT
     classes = names_of(table)
     # On disk, because all of nuScenes is 1.4 GB a class.
     with tempfile.TemporaryFile() as scratch:
-        present, ignored = np.memmap(
-            scratch, np.uint8, "w+", shape=(2, len(classes), len(indices), *grid.shape)
-        )
-        tokens, skips = [], np.zeros(len(classes), bool)
+        shape = (2, len(classes), len(indices), *grid.shape)
+        present, ignored = np.memmap(scratch, np.uint8, "w+", shape=shape)
+        tokens = []
+        has_ignored = np.zeros(len(classes), bool)
         for row, index in enumerate(progress(indices, "Drawing labels")):
             frame = dataset.frame(index)
             labels = draw_labels(frame, dataset.annotations(index), table, grid, rule)
-            present[:, row], ignored[:, row] = labels == 1, labels == IGNORED
-            skips |= ignored[:, row].any(axis=(1, 2))
+            present[:, row] = labels == 1
+            ignored[:, row] = labels == IGNORED
+            has_ignored |= ignored[:, row].any(axis=(1, 2))
             tokens.append(frame.name)
         arrays = {"token": np.array(tokens), **dict(zip(classes, present, strict=True))}
-        arrays |= {f"{classes[index]}_ignored": ignored[index] for index in np.flatnonzero(skips)}
+        for index in np.flatnonzero(has_ignored):
+            arrays[f"{classes[index]}_ignored"] = ignored[index]
         write_arrays(out, arrays, compress=True)
     return len(indices)

@@ -18,7 +18,10 @@ class _ScanInfo(msgspec.Struct):
 
 
 def read_scan(path: Path, info: Path | None = None) -> Array:
-    """(n, 3) finite points in the sensor's frame. `info` is T4's file that says how many numbers a point has."""
+    """(n, 3) finite points in the sensor's frame.
+
+    `info` is T4's file that says how many numbers a point has.
+    """
     points = _read_pcd(path) if path.suffix.lower() == ".pcd" else _read_floats(path, info)
     return points[np.isfinite(points).all(axis=1)]
 
@@ -76,15 +79,11 @@ def _pcd_points(header: dict[str, list[str]], body: bytes) -> Array:
     if header["DATA"] == ["ascii"]:
         first_columns = np.cumsum(counts) - counts
         return _whole_rows(np.array(body.split(), np.float32), sum(counts))[:, first_columns[axes]]
-    formats = [
-        f"<{_PCD_KINDS[kind]}{size}"
-        for kind, size in zip(header["TYPE"], header["SIZE"], strict=True)
-    ]
+    kinds = zip(header["TYPE"], header["SIZE"], strict=True)
+    formats = [f"<{_PCD_KINDS[kind]}{size}" for kind, size in kinds]
     # Fields go by number, because padding is named `_` each time.
-    layout = np.dtype(
-        [(f"f{field}", formats[field], (count,)) for field, count in enumerate(counts)]
-    )
-    points = np.frombuffer(
-        body, layout, min(int(header["POINTS"][0]), len(body) // layout.itemsize)
-    )
+    fields = [(f"f{field}", formats[field], (count,)) for field, count in enumerate(counts)]
+    layout = np.dtype(fields)
+    whole_points = min(int(header["POINTS"][0]), len(body) // layout.itemsize)
+    points = np.frombuffer(body, layout, whole_points)
     return np.hstack([points[f"f{axis}"] for axis in axes])

@@ -12,10 +12,11 @@ _FULL_VERSION = "v1.0-trainval"
 # An archive that was unpacked into a folder of its own.
 _NESTED_VERSIONS = ("v[0-9]*/v[0-9]*", "[!.]*/train_data", "[!.]*/test_data")
 _T4_TABLES = ("[!.]*/annotation", "[!.]*/[!.]*/annotation", "[!.]*/[!.]*/[0-9]*/annotation")
+_READING_ANOTHER = "Name another's folder to read that one."
 
 
 class Layout(NamedTuple):
-    """A data root and its tables: one folder, or a folder for each dataset ID in a collection of T4 scenes."""
+    """A data root, and its tables: one folder, or one for each dataset ID of a T4 collection."""
 
     root: Path
     tables: Path | Mapping[str, Path]
@@ -28,13 +29,9 @@ def find_tables(path: Path) -> Layout | None:
     versions = _table_folders(path, ["[!.]*"]) or _table_folders(path, _NESTED_VERSIONS)
     if not versions:
         return _find_t4(path)
-    folder = min(
-        versions, key=lambda folder: (folder.name != _FULL_VERSION, is_test_set(folder), folder)
-    )
+    folder = min(versions, key=_preference)
     if len(versions) > 1:
-        notice(
-            f"{path} holds several versions; reading {folder.name}. Name another's folder to read that one."
-        )
+        notice(f"{path} holds several versions; reading {folder.name}. {_READING_ANOTHER}")
     return Layout(_root_of(folder), folder)
 
 
@@ -52,7 +49,8 @@ class SensorFiles:
         folders = [root, *(samples.parent for samples in sorted(root.glob("v[0-9]*/samples")))]
         self._prefixes = [f"{folder}/" for folder in folders]
         # Lyft's tables say images/, and it ships train_images/ beside train_data/.
-        if isinstance(tables, Path) and (name := tables.absolute().name).endswith("_data"):
+        name = tables.absolute().name if isinstance(tables, Path) else ""
+        if name.endswith("_data"):
             part = name.removesuffix("data")
             if any((root / f"{part}{kind}").is_dir() for kind in ("images", "lidar")):
                 self._prefixes.insert(0, f"{root}/{part}")
@@ -67,26 +65,30 @@ class SensorFiles:
         return next(filter(Path.exists, places), places[0])
 
 
+def _preference(tables: Path) -> tuple[bool, bool, Path]:
+    """Sorts the full version first, and a test set last."""
+    return tables.name != _FULL_VERSION, is_test_set(tables), tables
+
+
 def _holds_tables(folder: Path) -> bool:
-    # Unlike pathlib, this takes a folder that may not be read, such as a disk's lost+found, for one without.
+    # Unlike pathlib, this does not fail on a folder that may not be read, such as lost+found.
     return any(os.path.isfile(folder / name) for name in _TELLTALE_TABLES)  # noqa: PTH113
 
 
 def _table_folders(path: Path, patterns: Iterable[str]) -> list[Path]:
-    return sorted(
-        folder for pattern in patterns for folder in path.glob(pattern) if _holds_tables(folder)
-    )
+    folders = (folder for pattern in patterns for folder in path.glob(pattern))
+    return sorted(filter(_holds_tables, folders))
 
 
 def _root_of(tables: Path) -> Path:
-    """The tables' parent, unless that is the metadata archive's own folder, beside the other archives'."""
+    """The tables' parent, unless that is the metadata archive's folder, beside the others'."""
     parent = tables.parent
     is_archive = parent.match("v[0-9]*_meta") and not (parent / "samples").is_dir()
     return parent.parent if is_archive else parent
 
 
 def _find_t4(path: Path) -> Layout | None:
-    """Each dataset is ID/annotation or ID/VERSION/annotation. As in T4's devkit, the highest version counts."""
+    """Each dataset is ID/annotation or ID/VERSION/annotation, of which the highest counts."""
 
     def version(tables: Path) -> int:
         return int(tables.parent.name) if tables.parent.name.isdecimal() else -1
@@ -96,13 +98,11 @@ def _find_t4(path: Path) -> Layout | None:
         dataset = tables.parent.parent if version(tables) >= 0 else tables.parent
         latest["-".join(dataset.relative_to(path).parts)] = tables
     if list(latest) == [""]:  # `path` is itself a dataset
-        notice(
-            f"Reading version {latest[''].parent.name} of {path}. Name another's folder to read that one."
-        )
-        return Layout(latest[""].parent, latest[""])
+        tables = latest[""]
+        notice(f"Reading version {tables.parent.name} of {path}. {_READING_ANOTHER}")
+        return Layout(tables.parent, tables)
     if "" in latest:  # among other IDs, numbers are IDs too
         del latest[""]
-        latest |= {
-            tables.parent.name: tables for tables in _table_folders(path, ["[0-9]*/annotation"])
-        }
+        for tables in _table_folders(path, ["[0-9]*/annotation"]):
+            latest[tables.parent.name] = tables
     return Layout(path, dict(sorted(latest.items()))) if latest else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,19 +13,20 @@ from bev.errors import InputError, notice
 from bev.geometry.road_map import MapLayer
 from bev.io.documents import read_json
 from bev.structures.classes import MAP_LAYER_ROLES
+from bev.structures.frame import LINE_LAYERS
 
 # In version 1.3, the largest polygon of Queenstown and of Holland Village has the token null.
 Token = str | None
 R = TypeVar("R")
 
-_LINE_LAYERS = ("road_divider", "lane_divider", "traffic_light")
 _CITIES = (
     "boston-seaport",
     "singapore-hollandvillage",
     "singapore-onenorth",
     "singapore-queenstown",
 )
-# Where the devkit wants it; where its archive lands when unpacked elsewhere; and the place before version 1.3.
+# Where the devkit wants it; where its archive lands when unpacked elsewhere; and the
+# place before version 1.3.
 _FOLDERS = (
     "maps/expansion",
     "expansion",
@@ -63,8 +64,16 @@ class _Record(msgspec.Struct, gc=False):
     line_token: Token | msgspec.UnsetType = msgspec.UNSET
 
 
+class _Contents(NamedTuple):
+    layers: tuple[str, ...] = ()
+    is_outdated: bool = False
+
+
 class _Expansion:
-    """One file, each of whose tables is decoded when it is needed. As in the devkit, a token names its last row."""
+    """One file, each of whose tables is decoded when it is needed.
+
+    As in the devkit, a repeated token names its last row.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -83,37 +92,33 @@ class _Expansion:
     def layer(self, name: str) -> MapLayer:
         shapes = list(self._shapes(name))
         outlines = [self._points(outline) for outline, *_ in shapes]
-        if name in _LINE_LAYERS:
+        if name in LINE_LAYERS:
             return MapLayer.of_lines(outlines)
         holes = [self._points(hole) for _, *holes in shapes for hole in holes]
         cut_from = np.repeat(np.arange(len(shapes)), [len(rings) - 1 for rings in shapes])
         return MapLayer.of_areas(outlines, holes, cut_from)
 
     def _shapes(self, layer: str) -> Iterator[list[list[Token]]]:
-        """The nodes of each line, or of each polygon's outline and holes, without those too short to draw."""
-        if layer in _LINE_LAYERS:
+        """The nodes of each line, or of each polygon's outline and holes, if enough to draw."""
+        if layer in LINE_LAYERS:
             for line in self._used_by(layer, self._lines):
                 if len(line.node_tokens) >= _LINE_POINTS:
                     yield [line.node_tokens]
             return
         for polygon in self._used_by(layer, self._polygons):
             if len(polygon.exterior_node_tokens) >= _RING_CORNERS:
-                holes = [
-                    hole.node_tokens
-                    for hole in polygon.holes
-                    if len(hole.node_tokens) >= _RING_CORNERS
-                ]
+                rings = (hole.node_tokens for hole in polygon.holes)
+                holes = [ring for ring in rings if len(ring) >= _RING_CORNERS]
                 yield [polygon.exterior_node_tokens, *holes]
 
     def _used_by(self, layer: str, shapes: dict[Token, R]) -> Iterator[R]:
         """Each shape once: all 676 road blocks of Queenstown name the same polygon."""
         tokens: list[Token | msgspec.UnsetType] = []
         for record in self._rows(layer, _Record):
-            tokens += (
-                [record.line_token]
-                if layer in _LINE_LAYERS
-                else [*record.polygon_tokens, record.polygon_token]
-            )
+            if layer in LINE_LAYERS:
+                tokens.append(record.line_token)
+            else:
+                tokens += [*record.polygon_tokens, record.polygon_token]
         for token in dict.fromkeys(token for token in tokens if token is not msgspec.UNSET):
             if token in shapes:
                 yield shapes[token]
@@ -139,8 +144,9 @@ class _Expansion:
         return {polygon.token: polygon for polygon in self._rows("polygon", _Polygon)}
 
     def _rows(self, table: str, row: type[R]) -> list[R]:
+        text = self._tables.get(table, b"[]")
         try:
-            return msgspec.json.decode(self._tables.get(table, b"[]"), type=list[row], strict=False)  # type: ignore[valid-type]
+            return msgspec.json.decode(text, type=list[row], strict=False)  # type: ignore[valid-type]
         except msgspec.DecodeError as error:
             raise InputError(f"{self._path}: {table}: {error}") from None
 
@@ -151,7 +157,7 @@ class _Expansion:
 
 
 class CityMap(Mapping[str, MapLayer]):
-    """The layers of one location that have any shape. The file is read, and a layer built, on first use."""
+    """The layers of one location that have any shape. Each is built on first use."""
 
     def __init__(self, root: Path, location: str) -> None:
         self._root = root
@@ -163,18 +169,19 @@ class CityMap(Mapping[str, MapLayer]):
         if name not in self._layers:
             if self._path is None or name not in self:
                 raise KeyError(name)
-            # Parsed anew for each layer: the tokens take far more memory than the shapes, in every loader process.
+            # Parsed anew for each layer: the tokens take far more memory than the shapes, in
+            # every loader process.
             self._layers[name] = _Expansion(self._path).layer(name)
         return self._layers[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._contents[0]
+        return name in self._contents.layers
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._contents[0])
+        return iter(self._contents.layers)
 
     def __len__(self) -> int:
-        return len(self._contents[0])
+        return len(self._contents.layers)
 
     def report_faults(self) -> None:
         """Say, once, if the file is missing or outdated. Lyft and T4 have none to miss."""
@@ -184,29 +191,28 @@ class CityMap(Mapping[str, MapLayer]):
         folder = self._root / _FOLDERS[0]
         if self._path is None and (self._location in _CITIES or folder.is_dir()):
             notice(
-                f"{folder / self._location}.json is missing, so the frames from there have no map labels. "
-                f"Unpack the map expansion into {folder.parent}."
+                f"{folder / self._location}.json is missing, so the frames from there have no "
+                f"map labels. Unpack the map expansion into {folder.parent}."
             )
-        elif self._contents[1]:
+        elif self._contents.is_outdated:
             notice(
-                f"{self._path} is version 1.0, in which some scenes are off the road. Download version 1.3."
+                f"{self._path} is version 1.0, in which some scenes are off the road. "
+                "Download version 1.3."
             )
 
     @cached_property
     def _path(self) -> Path | None:
-        folders = (
-            folder
-            for pattern in _FOLDERS
-            for folder in sorted(self._root.glob(pattern), reverse=True)
-        )
-        return next(
-            filter(Path.is_file, (folder / f"{self._location}.json" for folder in folders)), None
-        )
+        for pattern in _FOLDERS:
+            for folder in sorted(self._root.glob(pattern), reverse=True):
+                path = folder / f"{self._location}.json"
+                if path.is_file():
+                    return path
+        return None
 
     @cached_property
-    def _contents(self) -> tuple[tuple[str, ...], bool]:
-        """The layers' names, and whether the file is outdated."""
+    def _contents(self) -> _Contents:
         if self._path is None:
-            return (), False
+            return _Contents()
         expansion = _Expansion(self._path)
-        return tuple(filter(expansion.has_shapes, MAP_LAYER_ROLES)), expansion.is_first_version
+        layers = tuple(filter(expansion.has_shapes, MAP_LAYER_ROLES))
+        return _Contents(layers, is_outdated=expansion.is_first_version)

@@ -38,7 +38,9 @@ def link_boxes(instances: Array, frames: Array, scenes: Array) -> tuple[Array, A
 
 
 def velocities(displacements: Array, seconds: Array, is_central: Array) -> Array:
-    """(n, 3) m/s, as the devkit's `box_velocity`: v = (p_next - p_previous) / (t_next - t_previous).
+    """(n, 3) m/s, as the devkit's `box_velocity`.
+
+        v = (p_next - p_previous) / (t_next - t_previous)
 
     At either end of a track the box itself stands in for the missing one, and the difference is
     not central. It is NaN for a lone box, and where the boxes are too far apart in time.

@@ -4,6 +4,7 @@ import math
 import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import get_context, parent_process
 from pathlib import Path
 from threading import Thread
@@ -25,10 +26,13 @@ from bev.progress import progress
 from bev.sim.world import World
 
 MAX_FRAMES = 200  # a scene; the ground's raster grows with the square of a drive's length
+_HOLD_OUT_ONE_IN = 5
 
 
 @dataclass(frozen=True)
 class Simulation:
+    """What to simulate. Each scene is another town."""
+
     scenes: int = 10
     frames: int = 20
     seed: int = 0
@@ -50,29 +54,28 @@ def simulate(out: Path, job: Simulation) -> None:
         plain_name(name, "camera")
     if job.rig and any(camera.lens != PINHOLE for camera in job.rig.values()):
         notice(
-            "The nuScenes tables hold no lens distortion: bev reads it from rig.yaml, other tools will not."
+            "The nuScenes tables hold no lens distortion: "
+            "bev reads it from rig.yaml, other tools will not."
         )
-    names = [job.scene_name(index) for index in range(job.scenes)]
-    held_out = max(job.scenes // 5, min(job.scenes - 1, 1))
-    splits = {
-        "sim_train": names[: job.scenes - held_out],
-        "sim_val": names[job.scenes - held_out :],
-    }
     with new_folder(out, last=nuscenes_writer.VERSION) as draft:
         workers = min(cv2.getNumThreads(), job.scenes)
         pool = ProcessPoolExecutor(workers, get_context("spawn"), _start_worker)
         try:
-            scenes = pool.map(
-                _write_scene, [draft] * job.scenes, [job] * job.scenes, range(job.scenes)
-            )
+            scenes = pool.map(partial(_write_scene, draft, job), range(job.scenes))
             rows = progress(scenes, "Simulating", job.scenes)
-            nuscenes_writer.write_tables(
-                draft, rows, {name: members for name, members in splits.items() if members}
-            )
+            nuscenes_writer.write_tables(draft, rows, _splits(job))
         finally:
             pool.shutdown(cancel_futures=True)
         if not job.vary_rig:
             (job.rig or ring_rig()).save(draft / "rig.yaml")
+
+
+def _splits(job: Simulation) -> dict[str, list[str]]:
+    names = [job.scene_name(index) for index in range(job.scenes)]
+    if job.scenes == 1:
+        return {"sim_train": names}
+    held_out = max(job.scenes // _HOLD_OUT_ONE_IN, 1)
+    return {"sim_train": names[:-held_out], "sim_val": names[-held_out:]}
 
 
 def _start_worker() -> None:
@@ -90,13 +93,12 @@ def _end_with_parent() -> None:
 
 def _write_scene(root: Path, job: Simulation, index: int) -> Records:
     world = World((job.seed, index), job.frames * KEYFRAME_SECONDS)
-    rig = (
-        random_rig(np.random.default_rng((job.seed, index, 1)))
-        if job.vary_rig
-        else job.rig or ring_rig()
-    )
+    if job.vary_rig:
+        rig = random_rig(np.random.default_rng((job.seed, index, 1)))
+    else:
+        rig = job.rig or ring_rig()
     # All scenes share one map, each on a plot of its own.
-    plot = 2 * (450 + 6 * job.frames)
+    plot = 2 * (450 + 6 * job.frames)  # metres
     row, column = divmod(index, math.isqrt(job.scenes))
     map_from_world = planar_pose((row + 0.5) * plot, (column + 0.5) * plot, 0.0)
     outlines = [transform_planar(map_from_world, street.outline()) for street in world.plan.streets]
@@ -105,7 +107,6 @@ def _write_scene(root: Path, job: Simulation, index: int) -> Records:
         for line, is_centre in world.plan.lane_lines
     ]
     name = job.scene_name(index)
-    rows = nuscenes_writer.write_scene(
-        root, name, drive(world, rig, job.frames), KEYFRAME_SECONDS, map_from_world, job.depth
-    )
+    frames = drive(world, rig, job.frames, scene=name)
+    rows = nuscenes_writer.write_scene(root, name, frames, map_from_world, job.depth)
     return {**rows, **nuscenes_writer.map_records(name, outlines, lines)}

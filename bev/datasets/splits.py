@@ -1,4 +1,4 @@
-"""Which scenes are trained on and which are scored. The two never overlap unless the user says so."""
+"""Which scenes are trained on and which are scored. They overlap only if the user says so."""
 
 import re
 from dataclasses import dataclass
@@ -28,20 +28,25 @@ class Split:
 
 
 def purpose_of(name: str) -> Purpose | None:
-    """By a whole word of a split's name: `val_2` and `NightVal` are for validation, `valencia` and `train_val` not."""
+    """By a whole word of a split's name.
+
+    `val_2` and `NightVal` are for validation; `valencia` and `train_val` are not.
+    """
     words = [re.sub("(?<=..)set$", "", word.lower()) for word in _WORD.findall(name)]
     purposes = {_PURPOSES[word] for word in words if word in _PURPOSES}
     return purposes.pop() if len(purposes) == 1 else None
 
 
 def validation_name(dataset: Dataset) -> str:
-    """The data's validation split: the user's own, else the published one. Empty if there is none."""
-    if own := _named_for("val", dataset.own_splits()):
+    """The data's validation split: the user's own, else the published one, else empty."""
+    own = _named_for("val", dataset.own_splits())
+    if own:
         return _union(dataset, own)
     present = [name for name in _named_for("val", dataset.splits()) if _has_frames(dataset, name)]
-    # Recordings named for validation add up. Published splits are alternatives, and the version's own is first.
-    is_recording = [name for name in present if name in dataset.scenes]
-    return _union(dataset, is_recording or present[:1])
+    # Scenes named for validation add up. Published splits are alternatives, of which the
+    # version's own is first.
+    single_scenes = [name for name in present if name in dataset.scenes]
+    return _union(dataset, single_scenes or present[:1])
 
 
 def scoring_name(dataset: Dataset) -> str:
@@ -49,14 +54,15 @@ def scoring_name(dataset: Dataset) -> str:
     name = validation_name(dataset)
     if name and not _has_images(dataset, name) and _has_images(dataset, EVERYTHING):
         notice(
-            f"No scene of '{name}' has its images, so the scores are of other scenes, which training may have seen."
+            f"No scene of '{name}' has its images, so the scores are of other scenes, "
+            "which training may have seen."
         )
         return EVERYTHING
     return name or EVERYTHING
 
 
 def scored_after_training(dataset: Dataset, val: str = "") -> str:
-    """The split that the user named, else the validation split if it has images. Empty for none."""
+    """The split that the user named, else the validation split if it has images, else empty."""
     if val:
         return "" if val == NO_SPLIT else val
     name = validation_name(dataset)
@@ -64,38 +70,38 @@ def scored_after_training(dataset: Dataset, val: str = "") -> str:
 
 
 def training_split(dataset: Dataset, scored: str = "") -> Split:
-    """The user's own training splits, else everything that is not for validation or test; never the split `scored`."""
+    """The user's own training splits, else everything that is not for validation or test.
+
+    The scenes of the split `scored` are left out in either case.
+    """
+    everything = dataset.scenes_of(EVERYTHING)
+    scenes = everything - _held_out(dataset)
     own = _named_for("train", dataset.own_splits())
-    held_out = _held_out(dataset)
-    scenes = (
-        dataset.scenes_of(_union(dataset, own)) if own else set(dataset.scenes.tolist()) - held_out
-    )
-    if own and (unused := set(dataset.scenes.tolist()) - scenes - held_out):
-        notice(
-            f"{dataset.root}: splits.json puts {_some(unused)} in no split for training, validation or test."
-        )
+    if own:
+        listed = dataset.scenes_of(_union(dataset, own))
+        if scenes - listed:
+            notice(
+                f"{dataset.root}: {dataset.splits_source} puts {_some(scenes - listed)} in no "
+                "split for training, validation or test."
+            )
+        scenes = listed
     if scored:
         scenes -= dataset.scenes_of(scored)
     if not scenes:
         raise InputError(
-            f"{dataset.root}: every scene is for validation or test; name the ones to train on with data.train_split"
+            f"{dataset.root}: every scene is for validation or test; "
+            "name the ones to train on with data.train_split"
         )
-    namesakes = (name for name in dataset.splits() if purpose_of(name) == "train")
-    name = next((name for name in namesakes if dataset.scenes_of(name) == scenes), "")
-    name = name or (
-        "all but validation and test" if set(dataset.scenes.tolist()) - scenes else EVERYTHING
-    )
+    name = _training_name(dataset, scenes)
     return Split(name, dataset.frames_in(scenes, name))
 
 
 def unscored_frames(dataset: Dataset) -> Array:
-    """Frames to calibrate on or to learn depth from: the training split, or everything if nothing is left for that."""
+    """Frames to calibrate on or to learn depth from: the training split, or else everything."""
     scenes = dataset.scenes_of(EVERYTHING) - _held_out(dataset)
-    return (
-        training_split(dataset).indices
-        if any(map(dataset.has_images, scenes))
-        else dataset.select(EVERYTHING)
-    )
+    if any(map(dataset.has_images, scenes)):
+        return training_split(dataset).indices
+    return dataset.select(EVERYTHING)
 
 
 def choose_splits(
@@ -109,12 +115,16 @@ def choose_splits(
         # Scoring on everything is asked for by name, and is no reason to train on nothing.
         training = training_split(dataset, val if val not in (NO_SPLIT, EVERYTHING) else "")
 
-    names_the_overlap = val == EVERYTHING or (bool(val) and train in (val, EVERYTHING))
     kept_apart = dataset.scenes_of(scored) if scored else set()
     if not train:
-        kept_apart |= _held_out(dataset) if not val else _tested(dataset)
-    if shared := kept_apart & set(dataset.scenes[training.indices].tolist()):
-        overlap = f"{dataset.root}: '{training.name}' would train on {_some(shared)}, held out for validation or test"
+        kept_apart |= _tested(dataset) if val else _held_out(dataset)
+    shared = kept_apart & set(dataset.scenes[training.indices].tolist())
+    if shared:
+        overlap = (
+            f"{dataset.root}: '{training.name}' would train on {_some(shared)}, "
+            "held out for validation or test"
+        )
+        names_the_overlap = val == EVERYTHING or (bool(val) and train in (val, EVERYTHING))
         if not (allow_overlap or names_the_overlap):
             raise InputError(f"{overlap}; keep the splits apart, or pass data.allow_overlap=true")
         notice(f"{overlap}. The scores will flatter the model.")
@@ -125,6 +135,13 @@ def choose_splits(
         notice(f"Not scoring: no scene of '{scored}' has its images.")
         return training, None
     return training, Split(scored, dataset.select(scored))
+
+
+def _training_name(dataset: Dataset, scenes: set[str]) -> str:
+    for name in _named_for("train", dataset.splits()):
+        if dataset.scenes_of(name) == scenes:
+            return name
+    return EVERYTHING if scenes == dataset.scenes_of(EVERYTHING) else "all but validation and test"
 
 
 def _named_for(purpose: Purpose, splits: dict[str, list[str]]) -> list[str]:

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from bev.arrays import Array
+from bev.geometry.footprint import Footprint
 from bev.geometry.poses import planar_pose
 from bev.geometry.road_map import MapLayer
 from bev.sim.ground import KERB_HEIGHT, Ground
@@ -12,55 +13,65 @@ from bev.sim.scene import Light, Scene
 from bev.sim.scenery import STROLL, place_scenery
 from bev.sim.streets import Path, plan_streets
 from bev.sim.things import PART, Thing
-from bev.sim.traffic import Driver, lay_lanes
+from bev.sim.traffic import Driver, Lane, lay_lanes
 
-_EGO = Thing("", np.array([4.2, 1.85, 1.5]), np.zeros(0, PART))
-_AXLE_TO_MIDDLE = 1.2
-_START, _VIEW_AHEAD, _TOP_SPEED = 65.0, 75.0, 11.0
-_TICK = 0.1
+_EGO = Thing("", np.array([Footprint().length, Footprint().width, 1.5]), np.zeros(0, PART))
+_AXLE_TO_MIDDLE = 1.2  # metres; the ego frame's origin is under the rear axle
+_START = 65.0  # metres along the main street
+_CLEAR_AT_START = 16.0  # metres of the ego's lane, each way
+_VIEW_AHEAD = 75.0  # metres of street that remain when the drive ends
+_TOP_SPEED = 11.0  # m/s
+_IN_LANE = 2.5  # metres from a lane's middle, within which its traffic brakes for a steered ego
+_TICK = 0.1  # seconds
 
 
 class World:
-    """`seconds` is how long the ego can drive before the town's edge comes into view."""
+    """A town, from a seed. `advance` moves it on in time, and `scene` gives one instant of it.
+
+    `seconds` is how long the ego can drive before the town's edge comes into view.
+    """
 
     def __init__(self, seed: int | tuple[int, ...], seconds: float = 20.0) -> None:
         rng = np.random.default_rng(seed)
+        self.time = 0.0
         self.plan = plan_streets(rng, _START + seconds * _TOP_SPEED + _VIEW_AHEAD)
-        self.ground, self.light = Ground(self.plan, rng), Light.random(rng)
-        placed = place_scenery(self.plan, self.ground, rng)
+        self.ground = Ground(self.plan, rng)
+        self.light = Light.random(rng)
+        scenery = place_scenery(self.plan, self.ground, rng)
         self._lanes = lay_lanes(self.plan, rng)
+        self._place_ego(rng)
 
-        self._ego_lane = self._lanes[rng.integers(self.plan.streets[0].lanes)]
-        self._ego_lane.drivers[:] = [
-            other for other in self._ego_lane.drivers if abs(other.distance - _START) > 16
+        self._traffic: list[tuple[Lane, Driver]] = []
+        for lane in self._lanes:
+            self._traffic += [(lane, driver) for driver in lane.drivers if driver is not self._ego]
+        # The scenery, with its pedestrians and parked cars, comes first; then the traffic.
+        self._things = [thing for thing, _ in scenery]
+        self._things += [driver.thing for _, driver in self._traffic]
+        self._parts = np.concatenate([thing.parts for thing in self._things])
+        part_counts = [len(thing.parts) for thing in self._things]
+        self._owners = np.repeat(np.arange(len(self._things)), part_counts)
+
+        self._places = np.array([place for _, place in scenery])  # (scenery, 3): x, y and heading
+        is_pedestrian = np.array([thing.category.startswith("human") for thing, _ in scenery])
+        speeds = rng.uniform(-0.4, 1.6, len(scenery)).clip(0)  # a fifth stand still
+        self._walking_speeds = np.where(is_pedestrian, speeds, 0.0)
+        self._heights = np.zeros(len(self._things))
+        self._heights[: len(scenery)] = np.where(is_pedestrian, KERB_HEIGHT, 0.0)
+
+    def _place_ego(self, rng: np.random.Generator) -> None:
+        lane = self._lanes[rng.integers(self.plan.streets[0].lanes)]
+        lane.drivers = [
+            other for other in lane.drivers if abs(other.distance - _START) > _CLEAR_AT_START
         ]
         self._ego = Driver(_EGO, _START, cruise=rng.uniform(7, _TOP_SPEED))
-        self._ego.speed = self._ego_lane.desired_speed(self._ego) * rng.uniform(0.3, 0.9)
-        self._ego_lane.drivers.append(self._ego)
+        self._ego.speed = lane.desired_speed(self._ego) * rng.uniform(0.3, 0.9)
+        lane.drivers.append(self._ego)
+        self._ego_lane = lane
         # Nobody holds the middle of a lane exactly.
-        sway = rng.uniform(0.1, 0.45) * np.sin(
-            self.route.distances / rng.uniform(5, 12) + rng.uniform(0, 7)
-        )
-        self._ego_path = self.route.beside(sway)
+        amplitude = rng.uniform(0.1, 0.45)
+        phases = lane.path.distances / rng.uniform(5, 12) + rng.uniform(0, 7)
+        self._ego_path = lane.path.beside(amplitude * np.sin(phases))
         self._steered_pose: Array | None = None
-
-        self._movers = [
-            (lane, driver)
-            for lane in self._lanes
-            for driver in lane.drivers
-            if driver is not self._ego
-        ]
-        self._things = [thing for thing, _ in placed] + [driver.thing for _, driver in self._movers]
-        self._parts = np.concatenate([thing.parts for thing in self._things])
-        self._owners = np.repeat(
-            np.arange(len(self._things)), [len(thing.parts) for thing in self._things]
-        )
-        self._places = np.array([pose for _, pose in placed])
-        walks = np.array([thing.category.startswith("human") for thing, _ in placed])
-        self._paces = walks * rng.uniform(-0.4, 1.6, len(placed)).clip(0)
-        self._heights = np.zeros(len(self._things))
-        self._heights[: len(placed)] = walks * KERB_HEIGHT
-        self.time = 0.0
 
     @property
     def route(self) -> Path:
@@ -69,6 +80,7 @@ class World:
 
     @property
     def ego_speed(self) -> float:
+        """In m/s."""
         return self._ego.speed
 
     @property
@@ -79,52 +91,75 @@ class World:
 
     @cached_property
     def map(self) -> dict[str, MapLayer]:
-        """By the map expansion's layer names: a road divider parts the two directions, a lane divider two lanes."""
-        layers: dict[str, MapLayer] = {
-            "drivable_area": MapLayer.of_areas([street.outline() for street in self.plan.streets])
-        }
-        for name, parts_directions in (("road_divider", True), ("lane_divider", False)):
-            if lines := [
-                line for line, is_centre in self.plan.lane_lines if is_centre == parts_directions
-            ]:
+        """By the map expansion's layer names.
+
+        A road divider parts the two directions, and a lane divider two lanes of one direction.
+        """
+        outlines = [street.outline() for street in self.plan.streets]
+        layers: dict[str, MapLayer] = {"drivable_area": MapLayer.of_areas(outlines)}
+        for name, wanted in (("road_divider", True), ("lane_divider", False)):
+            lines = [line for line, is_centre in self.plan.lane_lines if is_centre == wanted]
+            if lines:
                 layers[name] = MapLayer.of_lines(lines)
         return layers
 
     def steer(self, world_from_ego: Array, speed: float) -> None:
-        """Take the ego from the simulated driver and put it here. Traffic behind it still brakes for it."""
-        self._ego_lane.drivers[:] = [
-            driver for driver in self._ego_lane.drivers if driver is not self._ego
-        ]
-        self._steered_pose, self._ego.speed = world_from_ego, speed
+        """Take the ego from the simulated driver and put it here. Traffic still brakes for it."""
+        lane = self._ego_lane
+        lane.drivers = [driver for driver in lane.drivers if driver is not self._ego]
+        self._steered_pose = world_from_ego
+        self._ego.speed = speed
 
     def advance(self, seconds: float) -> None:
+        """Move the traffic, the pedestrians and, unless it is steered, the ego."""
         ticks = max(round(seconds / _TICK), 1)
         for lane in self._lanes:
-            intruder = None
-            if self._steered_pose is not None:
-                along, aside = lane.path.locate(self._steered_pose[:2, 3])
-                if abs(aside) < 2.5 and lane in self._lanes[: self.plan.streets[0].lanes]:
-                    intruder = Driver(_EGO, along + _AXLE_TO_MIDDLE, 0.0, self._ego.speed)
+            intruder = self._steered_ego_in(lane)
             for _ in range(ticks):
                 lane.advance(seconds / ticks, intruder)
         self.time += seconds
 
     def scene(self) -> Scene:
+        """The world as it is now."""
         places = self._places.copy()
-        walked = STROLL - np.abs((self._paces * self.time) % (2 * STROLL) - STROLL)
-        places[:, :2] += walked[:, None] * np.stack(
-            [np.cos(places[:, 2]), np.sin(places[:, 2])], axis=1
-        )
-        x, y, heading = np.vstack(
-            [places, *(lane.path.at(driver.distance) for lane, driver in self._movers)]
-        ).T
-        poses = planar_pose(x, y, heading, self._heights)
+        walked = STROLL - np.abs(self._stroll_phases() - STROLL)
+        places[:, :2] += walked[:, None] * _directions(places[:, 2])
+        traffic = [lane.path.at(driver.distance) for lane, driver in self._traffic]
+        x, y, heading = np.vstack([places, *traffic]).T
         return Scene(
-            self.ground,
-            self.light,
-            self._things,
-            poses,
-            self._parts,
-            self._owners,
-            self.world_from_ego,
+            ground=self.ground,
+            light=self.light,
+            things=self._things,
+            poses=planar_pose(x, y, heading, self._heights),
+            parts=self._parts,
+            owners=self._owners,
+            world_from_ego=self.world_from_ego,
         )
+
+    def velocities(self) -> Array:
+        """(things, 3): the true velocity of each of the scene's things now, in the world."""
+        is_returning = self._stroll_phases() >= STROLL
+        speeds = np.where(is_returning, -self._walking_speeds, self._walking_speeds)
+        walking = speeds[:, None] * _directions(self._places[:, 2])
+        driving = [
+            driver.speed * _directions(lane.path.at(driver.distance)[2])
+            for lane, driver in self._traffic
+        ]
+        return np.pad(np.vstack([walking, *driving]), ((0, 0), (0, 1)))
+
+    def _stroll_phases(self) -> Array:
+        """(scenery,): metres into a walk of STROLL out and STROLL back."""
+        return (self._walking_speeds * self.time) % (2 * STROLL)
+
+    def _steered_ego_in(self, lane: Lane) -> Driver | None:
+        forward_lanes = self._lanes[: self.plan.streets[0].lanes]
+        if self._steered_pose is None or lane not in forward_lanes:
+            return None
+        along, aside = lane.path.locate(self._steered_pose[:2, 3])
+        if abs(aside) >= _IN_LANE:
+            return None
+        return Driver(_EGO, along + _AXLE_TO_MIDDLE, cruise=0.0, speed=self._ego.speed)
+
+
+def _directions(headings: Array) -> Array:
+    return np.stack([np.cos(headings), np.sin(headings)], axis=-1)

@@ -2,7 +2,7 @@ import numpy as np
 
 from bev import Grid
 from bev.datasets.labels import PROTOCOLS, draw_labels
-from bev.geometry.poses import planar_pose, turn
+from bev.geometry.poses import axis_rotation, planar_pose
 from bev.geometry.stock_rigs import ring_rig
 from bev.structures.boxes import Boxes
 from bev.structures.classes import class_table
@@ -44,4 +44,4 @@ def test_visible_ignores_hidden_vehicles():
 
 def test_only_lss_follows_the_egos_pitch():
     for protocol, follows in (("exact", False), ("visible", False), ("lss", True)):
-        assert np.array_equal(labels(protocol), labels(protocol, turn(1, 0.4))) != follows
+        assert np.array_equal(labels(protocol), labels(protocol, axis_rotation(1, 0.4))) != follows

@@ -10,7 +10,7 @@ from bev.datasets import nuscenes_map
 from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
 from bev.datasets.nuscenes_map import CityMap
 from bev.datasets.opening import open_dataset
-from bev.geometry.poses import planar_pose, transform_planar, turn
+from bev.geometry.poses import axis_rotation, planar_pose, transform_planar
 from bev.geometry.raster import clip_segments
 from bev.geometry.road_map import MapLayer
 from bev.geometry.stock_rigs import ring_rig
@@ -116,7 +116,7 @@ def test_lanes_are_the_devkits_mask_under_the_papers_protocols(both, protocol):
     for x, y, yaw in POSES:
         masks = theirs.get_map_mask((x, y, 100, 100), np.degrees(yaw), list(LINES[:2]), (200, 200))
         expected = masks.any(axis=0).T
-        pose = planar_pose(x, y, yaw, 30.0) @ turn(1, 0.03)
+        pose = planar_pose(x, y, yaw, 30.0) @ axis_rotation(1, 0.03)
         # Rounding decides which of two cells the devkit ends a line in, where it leaves the grid.
         assert iou(label(ours, LINES[:2], protocol, pose), expected) > 0.97
         assert iou(label(ours, LINES[:2], "exact", pose), expected) < 0.75
@@ -142,7 +142,7 @@ def test_the_devkits_lines_follow_a_mirrored_map():
 
 def test_a_tilted_grid_on_a_hill_sees_the_map_in_its_place():
     layers = {"drivable_area": MapLayer.of_areas([square(10)])}
-    on_a_hill = planar_pose(0, 0, 0, 200.0) @ turn(1, 0.03)
+    on_a_hill = planar_pose(0, 0, 0, 200.0) @ axis_rotation(1, 0.03)
     np.testing.assert_array_equal(label(layers, layers, "lss", on_a_hill), label(layers, layers))
 
 

@@ -66,6 +66,22 @@ def test_boxes_project_as_in_the_devkit(both):
     assert compared > 20
 
 
+def test_identities_and_velocities_are_the_devkit_s(both):
+    dataset, devkit = both
+    instances = {}
+    fastest = 0
+    for index in range(len(dataset)):
+        boxes = dataset.annotations(index).boxes
+        tokens = devkit.get("sample", dataset.frame(index).name)["anns"]
+        expected = np.reshape([devkit.box_velocity(token) for token in tokens], (-1, 3))
+        np.testing.assert_allclose(boxes.velocities, expected, rtol=1e-5, atol=1e-9)
+        fastest = np.nanmax(np.abs(expected), initial=fastest)
+        for token, number in zip(tokens, boxes.ids, strict=True):
+            instance = devkit.get("sample_annotation", token)["instance_token"]
+            assert instances.setdefault(instance, number) == number
+    assert len(set(instances.values())) == len(instances) and fastest > 5
+
+
 def test_map_masks_agree_with_the_devkit(both):
     from nuscenes.map_expansion.map_api import NuScenesMap
 
