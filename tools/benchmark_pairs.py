@@ -7,6 +7,7 @@ import tempfile
 import types
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +21,21 @@ from bev.datasets.matched_sets import flow_set
 from bev.evaluation.dense_scores import flow_scores
 from bev.flow import FlowModel
 from bev.flow.refine import refine_flow
+from bev.memory import keep_freed_memory
 from bev.nn.images import as_planes
-from bev.nn.memory import keep_freed_memory
 from bev.ops.correlation import correlation
 from bev.stereo import StereoModel
+from bev.stereo.export import export_stereo
 from bev.timing import median_milliseconds
 from bev.twoview.examples import example_pair
-from bev.twoview.export import export_pair
 from tools.plain_correlation import plain_correlation
 from tools.timing import print_row, side_by_side
 
 
 def peer_module(checkout: Path, name: str) -> Any:
     """A module of a checkout's `models` package, under a name of its own."""
-    package = sys.modules[f"peer_{name}"] = types.ModuleType(f"peer_{name}")
+    package = types.ModuleType(f"peer_{name}")
+    sys.modules[package.__name__] = package
     package.__path__ = [str(checkout / "models")]
     return importlib.import_module(f"peer_{name}.{name}")
 
@@ -42,23 +44,26 @@ class OnCpu(TorchFunctionMode):
     """AnyNet names the GPU wherever it makes a tensor."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(
-            *args, **{key: value for key, value in (kwargs or {}).items() if key != "device"}
-        )
+        kept = {key: value for key, value in (kwargs or {}).items() if key != "device"}
+        return func(*args, **kept)
 
 
 def anynet(options: argparse.Namespace) -> None:
     """Its default size and range of 192 pixels, all three stages, without the refinement."""
-    settings = {
-        "init_channels": 1,
-        "maxdisplist": [12, 3, 3],
-        "spn_init_channels": 8,
-        "nblocks": 2,
-        "layers_3d": 4,
-    }
-    settings |= {"channels_3d": 4, "growth_rate": [4, 1, 1], "with_spn": False}
-    network = peer_module(options.checkout, "anynet").AnyNet(argparse.Namespace(**settings)).eval()
-    left, right = example_pair((720, 480), stereo=True)
+    settings = argparse.Namespace(
+        init_channels=1,
+        maxdisplist=[12, 3, 3],
+        spn_init_channels=8,
+        nblocks=2,
+        layers_3d=4,
+        channels_3d=4,
+        growth_rate=[4, 1, 1],
+        with_spn=False,
+    )
+    network = peer_module(options.checkout, "anynet").AnyNet(settings).eval()
+    size = (720, 480)
+    max_disparity = 188  # the last of our levels over the same 192 pixels
+    left, right = example_pair(size, stereo=True)
     planes = [
         as_planes(torch.from_numpy(image[None])).contiguous() / 255 for image in (left, right)
     ]
@@ -68,21 +73,19 @@ def anynet(options: argparse.Namespace) -> None:
             return network(*planes)
 
     with tempfile.TemporaryDirectory() as folder:
-        export_pair("stereo", "stereo", exported := Path(folder, "stereo.onnx"), (720, 480), 188)
-        for name, model in (
-            ("PyTorch", StereoModel.load(device="cpu")),
-            ("ONNX", StereoModel.load(exported)),
-        ):
-            print_row(
-                f"720 x 480, {name}",
-                *side_by_side(theirs, partial(model.predict, left, right, None, 188)),
-            )
+        exported = Path(folder, "stereo.onnx")
+        export_stereo("stereo", exported, size, max_disparity)
+        models = {"PyTorch": StereoModel.load(device="cpu"), "ONNX": StereoModel.load(exported)}
+        for name, model in models.items():
+            ours = partial(model.predict, left, right, None, max_disparity)
+            print_row(f"720 x 480, {name}", *side_by_side(theirs, ours))
 
 
 def correlate(options: argparse.Namespace) -> None:
     """At the paper's size: 256 channels of 48 x 64, 21 x 21 displacements."""
     first, second = (torch.randn(1, 256, 48, 64, requires_grad=True) for _ in range(2))
-    plain, ours = partial(plain_correlation, first, second), partial(correlation, first, second)
+    plain = partial(plain_correlation, first, second)
+    ours = partial(correlation, first, second)
     with torch.no_grad():
         print_row("Forward", *side_by_side(plain, ours))
     print_row(
@@ -92,66 +95,61 @@ def correlate(options: argparse.Namespace) -> None:
 
 
 def flownet(options: argparse.Namespace) -> None:
-    """Seeded weights in FlowNetPytorch's code and in ours. Its compiled correlation is replaced by the plain loop."""
+    """Seeded weights in FlowNetPytorch's code and in ours.
+
+    Its compiled correlation is replaced by the plain loop.
+    """
 
     def sampler(first: torch.Tensor, second: torch.Tensor, **_: Any) -> torch.Tensor:
         return (plain_correlation(first, second) * first.shape[1]).unflatten(1, (21, 21))
 
-    sys.modules["spatial_correlation_sampler"] = types.SimpleNamespace(
-        spatial_correlation_sample=sampler
-    )  # type: ignore[assignment]
+    stand_in: Any = types.SimpleNamespace(spatial_correlation_sample=sampler)
+    sys.modules["spatial_correlation_sampler"] = stand_in
     first, second = example_pair((204, 140), stereo=False)
-    both = torch.from_numpy(
-        (np.dstack([first, second]) / 255 - (0.411, 0.432, 0.45) * 2)[None]
-    ).permute(0, 3, 1, 2)
-    for name in ("FlowNetS", "FlowNetC"):
-        for batch_norm in (False, True):
-            torch.manual_seed(0)
-            network = getattr(peer_module(options.checkout, name), name)(batch_norm)
-            with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
-                network(both.float())  # so that batch norm's statistics are not the identity
-                theirs = torch.nn.functional.interpolate(
-                    20 * network.eval()(both.float()), scale_factor=4, mode="bilinear"
-                )
-                torch.save(
-                    {"state_dict": network.state_dict(), "div_flow": 20},
-                    path := Path(folder, "seeded.pth.tar"),
-                )
-                ours = FlowModel.load(path, "cpu").predict(first, second, refine=False)
-            error = np.abs(ours - theirs[0].permute(1, 2, 0).numpy()).max()
-            print(
-                f"| {name}{', batch norm' * batch_norm} | {error:.1e} px off, of {theirs.abs().max():.1f} |"
-            )
+    centred = np.dstack([image / 255 - (0.411, 0.432, 0.45) for image in (first, second)])
+    both = torch.from_numpy(centred[None]).permute(0, 3, 1, 2).float()
+    for name, batch_norm in product(("FlowNetS", "FlowNetC"), (False, True)):
+        torch.manual_seed(0)
+        network = getattr(peer_module(options.checkout, name), name)(batch_norm)
+        with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+            network(both)  # so that batch norm's statistics are not the identity
+            quarter = 20 * network.eval()(both)
+            theirs = torch.nn.functional.interpolate(quarter, scale_factor=4, mode="bilinear")
+            path = Path(folder, "seeded.pth.tar")
+            torch.save({"state_dict": network.state_dict(), "div_flow": 20}, path)
+            ours = FlowModel.load(path, "cpu").predict(first, second, refine=False)
+        error = np.abs(ours - theirs[0].permute(1, 2, 0).numpy()).max()
+        title = f"{name}, batch norm" if batch_norm else name
+        print(f"| {title} | {error:.1e} px off, of {theirs.abs().max():.1f} |")
 
 
 def flow(options: argparse.Namespace) -> None:
     """Mean end-point errors, and milliseconds at 640 x 480."""
-    model, dis = (
-        FlowModel.load(device="cpu"),
-        cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM),
-    )
+    model = FlowModel.load(device="cpu")
+    dis = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+
+    def by_dis(*images: Array) -> Array:
+        first, second = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in images)
+        return dis.calc(first, second, None)
+
     methods: dict[str, Callable[[Array, Array], Array]] = {
         "Zero flow": lambda first, _: np.zeros((*first.shape[:2], 2), np.float32),
-        "DIS": lambda *images: dis.calc(
-            *(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in images), None
-        ),
+        "DIS": by_dis,
         "Network alone": partial(model.predict, refine=False),
-        "Refinement alone": lambda first, second: refine_flow(
-            first, second, np.zeros((1, 1, 2), np.float32)
-        ),
+        "Refinement alone": partial(refine_flow, flow=np.zeros((1, 1, 2), np.float32)),
         "Both": model.predict,
     }
-    pairs, timed = flow_set(options.data), example_pair((640, 480), stereo=False)
+    pairs = flow_set(options.data)
+    timed = example_pair((640, 480), stereo=False)
     print(f"| | {' | '.join(pair.name for pair in pairs)} | Mean | ms |")
     for name, method in methods.items():
-        errors = [
-            flow_scores(method(first, second), truth)["epe"]
-            for first, second, truth in (each.load() for each in pairs)
-        ]
+        errors = []
+        for pair in pairs:
+            first, second, truth = pair.load()
+            errors.append(flow_scores(method(first, second), truth)["epe"])
+        cells = " | ".join(f"{error:.2f}" for error in (*errors, np.mean(errors)))
         milliseconds = median_milliseconds(partial(method, *timed), 1)
-        print(
-            f"| {name} | {' | '.join(f'{each:.2f}' for each in (*errors, np.mean(errors)))} | {milliseconds:.0f} |"
-        )
+        print(f"| {name} | {cells} | {milliseconds:.0f} |")
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from bev.datasets.opening import open_dataset
 from bev.datasets.simulate import Simulation, simulate
 from bev.flow.checkpoints import open_flownet
 from bev.flow.config import FlowConfig
+from bev.flow.train import train_flow
 from bev.geometry.stock_rigs import ring_rig
 from bev.io.configs import override
 from bev.io.weights import save_weights
@@ -16,37 +17,34 @@ from bev.liftsplat.config import load_config
 from bev.liftsplat.train import train
 from bev.stereo.checkpoints import open_disparity_net
 from bev.stereo.config import StereoConfig
+from bev.stereo.train import train_stereo
 from bev.training.run import Run
 from bev.twoview.generate import generate_pairs
-from bev.twoview.train import train_flow, train_stereo
 
 
 def sim(options: argparse.Namespace, run: Run, out: Path) -> None:
-    if not (data := options.work / "simulated").exists():
+    """Lift-splat, on simulated towns and varied rigs."""
+    data = options.work / "simulated"
+    if not data.exists():
         simulate(data, Simulation(scenes=420, frames=13, seed=1, vary_rig=True))
-    train(
-        load_config(Path(__file__).with_name("sim.yaml"), options.overrides),
-        open_dataset(data),
-        run,
-    )
+    config = load_config(Path(__file__).with_name("sim.yaml"), options.overrides)
+    train(config, open_dataset(data), run)
     network, metadata = open_network(run.weights)
     # Every training scene had a rig of its own; the simulator's default rig stands for them.
-    save_weights(
-        out,
-        network,
-        replace(metadata, exported_for=ring_rig(), simulated_only=True).entries(),
-        half=True,
-    )
+    metadata = replace(metadata, exported_for=ring_rig(), simulated_only=True)
+    save_weights(out, network, metadata.entries(), half=True)
 
 
 def stereo(options: argparse.Namespace, run: Run, out: Path) -> None:
-    if not (cutouts := options.work / "stereo-cutouts").exists():
+    """The disparity network, on Middlebury, shapes cut from it, and simulated towns."""
+    cutouts = options.work / "stereo-cutouts"
+    if not cutouts.exists():
         generate_pairs(cutouts, True, 1200, (448, 256), seed=1, pictures=options.middlebury)
-    if not (towns := options.work / "stereo-towns").exists():
+    towns = options.work / "stereo-towns"
+    if not towns.exists():
         generate_pairs(towns, True, 400, (576, 256), seed=1, towns=True)
-    train_stereo(
-        override(StereoConfig(), options.overrides), [options.middlebury, cutouts, towns], run
-    )
+    config = override(StereoConfig(), options.overrides)
+    train_stereo(config, [options.middlebury, cutouts, towns], run)
     network, metadata = open_disparity_net(run.weights)
     credit = (
         "generated pairs, and the Middlebury 2001, 2005 and 2006 stereo sets (Scharstein et al.)"
@@ -55,9 +53,12 @@ def stereo(options: argparse.Namespace, run: Run, out: Path) -> None:
 
 
 def flow(options: argparse.Namespace, run: Run, out: Path) -> None:
-    if not (cutouts := options.work / "flow/cutouts").exists():
+    """FlowNet, on generated shapes and simulated towns."""
+    cutouts = options.work / "flow/cutouts"
+    if not cutouts.exists():
         generate_pairs(cutouts, False, 4000, (320, 256), seed=1)
-    if not (towns := options.work / "flow/towns").exists():
+    towns = options.work / "flow/towns"
+    if not towns.exists():
         generate_pairs(towns, False, 600, (384, 256), seed=1, towns=True)
     train_flow(override(FlowConfig(), options.overrides), [cutouts.parent], run)
     network, metadata = open_flownet(run.weights)

@@ -1,4 +1,6 @@
-"""The correlation layer as a loop: the twin that tests compare with, and the baseline of its benchmark."""
+"""The correlation layer as a loop: the twin for its tests, and the baseline of its benchmark."""
+
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -13,23 +15,18 @@ def plain_correlation(
     stride1: int = 1,
     stride2: int = 2,
 ) -> Tensor:
+    """As `bev.ops.correlation.correlation`. `reach` is the maximum displacement."""
     rows, columns = first.shape[2:]
-    padded, starts = (
-        functional.pad(second, (reach,) * 4),
-        range(reach % stride2, 2 * reach + 1, stride2),
-    )
-    products = torch.stack(
-        [
-            (first * padded[:, :, top : top + rows, left : left + columns]).mean(dim=1)
-            for top in starts
-            for left in starts
-        ],
-        1,
-    )
-    padded, offsets = functional.pad(products, (patch,) * 4), range(2 * patch + 1)
+    padded = functional.pad(second, (reach,) * 4)
+    starts = range(reach % stride2, 2 * reach + 1, stride2)
+    products = [
+        (first * padded[:, :, top : top + rows, left : left + columns]).mean(dim=1)
+        for top, left in product(starts, starts)
+    ]
+    padded = functional.pad(torch.stack(products, dim=1), (patch,) * 4)
+    offsets = range(2 * patch + 1)
     patches = [
         padded[:, :, top : top + rows : stride1, left : left + columns : stride1]
-        for top in offsets
-        for left in offsets
+        for top, left in product(offsets, offsets)
     ]
     return torch.stack(patches).mean(dim=0)

@@ -1,4 +1,7 @@
-"""Range a simulated target from 20 to 150 cm, on the axis and 15 degrees to each side, and time it on one core."""
+"""Range a simulated target from 20 to 150 cm, on the axis and 15 degrees to each side.
+
+It is timed on one core.
+"""
 
 import argparse
 import time
@@ -16,7 +19,10 @@ from bev.sim.render import render
 from bev.sim.world import World
 from bev.stereo import StereoModel, StereoPair, find_targets
 
-HEIGHT, BASELINE, DIAMETER = 1.2, 0.06, 0.1
+# In metres.
+HEIGHT = 1.2
+BASELINE = 0.06
+DIAMETER = 0.1
 PAIR = StereoPair(
     Camera(
         (720, 480),
@@ -35,7 +41,8 @@ PAIR = StereoPair(
 
 def trials(seed: int, distances: Sequence[float]) -> Iterator[tuple[list[Array], Array]]:
     """Image pairs, each with the target's true centre in the ego frame."""
-    rng, scene = np.random.default_rng(seed), World(seed, 1).scene()
+    rng = np.random.default_rng(seed)
+    scene = World(seed, 1).scene()
     streets = [
         cv2.cvtColor(render(scene, camera).image, cv2.COLOR_RGB2GRAY) for camera in PAIR.cameras
     ]
@@ -51,18 +58,14 @@ def trials(seed: int, distances: Sequence[float]) -> Iterator[tuple[list[Array],
                 held(distance * rng.uniform(1.3, 2), *rng.uniform(-1, 1, 2) * (0.45, 0.3))
                 for _ in range(5)
             ]
-            cards, blur = (
-                [target, *(Card.clutter(pose, DIAMETER, rng) for pose in behind)],
-                rng.uniform(0.6, 1.4),
-            )
+            cards = [target, *(Card.clutter(pose, DIAMETER, rng) for pose in behind)]
+            blur = rng.uniform(0.6, 1.4)
             pictures = [
                 draw_cards(street, camera, cards)
                 for street, camera in zip(streets, PAIR.cameras, strict=True)
             ]
-            yield (
-                [photograph(picture, rng, blur, noise=3) for picture in pictures],
-                target.ego_from_card[:3, 3],
-            )
+            images = [photograph(picture, rng, blur, noise=3) for picture in pictures]
+            yield images, target.ego_from_card[:3, 3]
 
 
 def main() -> None:
@@ -74,27 +77,34 @@ def main() -> None:
     options = parser.parse_args()
     network = StereoModel.load() if options.network else None
     cv2.setNumThreads(1)
-    errors, offsets, deviations, seconds, missed, false = [], [], [], [], 0, 0
+    left_from_ego = invert(PAIR.cameras[0].ego_from_camera)
+    errors = []  # of the distance, relative
+    offsets = []  # of the 3D point, relative
+    deviations = []  # of the distance, in sigmas
+    seconds = []
+    missed = 0
+    false = 0
     for seed in options.seeds:
         for (left, right), centre in trials(seed, np.linspace(0.2, 1.5, 14).tolist()):
             start = time.perf_counter()
             targets = find_targets(left, right, PAIR, network=network)
             seconds.append(time.perf_counter() - start)
-            missed, false = missed + (not targets), false + len(targets[1:])
-            for target in targets[:1]:
-                errors.append(abs(target.distance / centre[0] - 1))
-                offsets.append(
-                    np.linalg.norm(
-                        target.xyz - transform(invert(PAIR.cameras[0].ego_from_camera), centre)
-                    )
-                    / centre[0]
-                )
-                deviations.append(abs(target.distance - centre[0]) / target.sigma)
+            if not targets:
+                missed += 1
+                continue
+            false += len(targets) - 1
+            best = targets[0]
+            distance = centre[0]
+            errors.append(abs(best.distance / distance - 1))
+            offsets.append(np.linalg.norm(best.xyz - transform(left_from_ego, centre)) / distance)
+            deviations.append(abs(best.distance - distance) / best.sigma)
     print(
-        f"{len(seconds)} pairs, {missed} missed, {false} false targets; {1 / np.mean(seconds):.0f} pairs a second"
+        f"{len(seconds)} pairs, {missed} missed, {false} false targets; "
+        f"{1 / np.mean(seconds):.0f} pairs a second"
     )
     print(
-        f"Distance error: {np.mean(errors):.3%} mean, {max(errors):.3%} worst; 3D point: {max(offsets):.3%} worst"
+        f"Distance error: {np.mean(errors):.3%} mean, {max(errors):.3%} worst; "
+        f"3D point: {max(offsets):.3%} worst"
     )
     print(f"Within two sigma: {np.mean(np.array(deviations) < 2):.0%}")
 

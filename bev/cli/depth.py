@@ -1,3 +1,5 @@
+"""`bev depth`."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`bev flow`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -53,7 +55,8 @@ def predict(
         if is_sequence(first) and second is None:
             suffix = ".png" if kitti else ".flo"
             pairs = consecutive_pairs(first)
-            names = [name + ending for name, *_ in pairs for ending in (suffix, *FLOW.companions)]
+            endings = (suffix, *FLOW.companions)
+            names = [name + ending for name, *_ in pairs for ending in endings]
             draft = output.folder(out, FLOWS, names)
             jobs = [(draft / f"{name}{suffix}", earlier, later) for name, earlier, later in pairs]
         elif second is None or is_sequence(first):
@@ -86,18 +89,23 @@ def eval_(
     """End-point error and outliers; where there is no truth, the interpolation error."""
     from bev.evaluation.dense_scores import flow_scores
     from bev.flow import FlowModel
+    from bev.flow.score import score_flow
     from bev.io.fields import read_flow
     from bev.io.images import size_text
-    from bev.twoview.score import score_flow
 
     if truth is None:
         report = score_flow(FlowModel.load(weights), source, refine, upscale)
     else:
-        ours, true = read_flow(source), read_flow(truth)
+        ours = read_flow(source)
+        true = read_flow(truth)
         if ours.shape != true.shape:
             raise InputError(f"{source} is {size_text(ours)}, but {truth} is {size_text(true)}")
-        report = {"mean": (scores := flow_scores(ours, true)), "pairs": {source.name: scores}}
-    (print_json if as_json else print_pair_scores)(report)
+        scores = flow_scores(ours, true)
+        report = {"mean": scores, "pairs": {source.name: scores}}
+    if as_json:
+        print_json(report)
+    else:
+        print_pair_scores(report)
 
 
 pair_training.add_commands(app, "flow")

@@ -19,6 +19,8 @@ from bev.cli.shared import (
 
 
 def add_commands(app: Typer, kind: str) -> None:
+    """`kind` is "stereo" or "flow"."""
+
     @app.command()
     def generate(
         out: Annotated[Path, Argument(help="A new folder.")],
@@ -69,12 +71,12 @@ def add_commands(app: Typer, kind: str) -> None:
 
         defaults = StereoConfig() if kind == "stereo" else FlowConfig()
         recipe = load_recipe(defaults, config, with_minutes(overrides, minutes), f"{kind}-")
-        with Output(
-            *data, Path(config) if config else None, weights_file(weights), overwrite=overwrite
-        ) as output:
+        config_file = Path(config) if config else None
+        with Output(*data, config_file, weights_file(weights), overwrite=overwrite) as output:
             run = Run(out, resume=resume, output=output)
 
-            from bev.twoview.train import train_flow, train_stereo
+            from bev.flow.train import train_flow
+            from bev.stereo.train import train_stereo
 
             if isinstance(recipe, StereoConfig):
                 effort = train_stereo(run.continued(recipe), data, run, weights)

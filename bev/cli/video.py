@@ -1,6 +1,9 @@
+"""`bev video`."""
+
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -19,6 +22,7 @@ from bev.errors import InputError
 
 if TYPE_CHECKING:
     from bev.datasets.clips import Clip
+    from bev.geometry.camera import Camera
 
 _FIT_FILES = (
     "report.json camera.yaml trajectory.txt model.safetensors resume.pt config.yaml".split()
@@ -74,55 +78,59 @@ def fit(
     from bev.io.output_kinds import VIDEO_FIT
     from bev.io.outputs import Output
     from bev.training.run import Run
-    from bev.videodepth.config import video_config
+    from bev.videodepth.config import CameraPriors, video_config
 
-    config, cameras = video_config(with_minutes(overrides, minutes)), load_rig(rig)
-    if cameras and not camera and len(cameras) > 1:
-        raise InputError(f"{rig} has several cameras; give --camera, from {', '.join(cameras)}")
-    given = (
-        next(iter((cameras.subset([camera]) if camera else cameras).values())) if cameras else None
-    )
-    whole = open_clip(source, fps, scene, camera if scene or not cameras else "")
+    config = video_config(with_minutes(overrides, minutes))
+    priors = CameraPriors(_given_camera(rig, camera), height, speed)
+    whole = open_clip(source, fps, scene, camera if scene or not priors.camera else "")
     clip = whole.every(every)
     with Output(rig, overwrite=overwrite) as output:
         guard_clip(output.inputs, source, whole)
         guard_frames(output.inputs, Path(masks) if masks else None)
         draft = output.folder(out, VIDEO_FIT, [*_FIT_FILES, *_depth_files(clip)])
 
-        from bev.videodepth.fit import Known, fit_video
+        from bev.videodepth.fit import fit_video
         from bev.videodepth.masks import find_masks
 
         masker = find_masks(masks, whole)
         thinned = masker and (lambda number, image: masker(number * every, image))
         with closing(Run(draft)) as run:
-            report = fit_video(clip, run, config, Known(given, height, speed), thinned)
+            report = fit_video(clip, run, config, priors, thinned)
     if as_json:
         print_json(report)
-        return
+    else:
+        _print_report(report)
+        print(f"Wrote {out}")
+
+
+def _given_camera(rig: Path | None, name: str) -> "Camera | None":
+    cameras = load_rig(rig)
+    if not cameras:
+        return None
+    if name:
+        return cameras.subset([name])[name]
+    if len(cameras) > 1:
+        raise InputError(f"{rig} has several cameras; give --camera, from {', '.join(cameras)}")
+    return next(iter(cameras.values()))
+
+
+def _print_report(report: Mapping[str, Any]) -> None:
     if report["intrinsics"] == "undetermined":
         print(
-            f"The intrinsics are undetermined: the camera turns by {report['turn_degrees']:.1f} degrees, and the fit"
+            "The intrinsics are undetermined: "
+            f"the camera turns by {report['turn_degrees']:.1f} degrees, and the fit\n"
+            "does not pin them down. Film wider turns, before a still scene."
         )
-        print("does not pin them down. Film wider turns, before a still scene.")
     else:
-        print(
-            ", ".join(
-                f"{name} {report[name]:.5g}" for name in ("fx", "fy", "cx", "cy", "k1", "k2")
-            ),
-            end="",
-        )
-        print(
-            f"; the focal length to about {report['focal_deviation']:.1%}"
-            if report["focal_deviation"]
-            else ""
-        )
-    is_scaled = report["scale"] != "none"
-    print(
-        f"Depth is in {report['scale']}"
-        if is_scaled
-        else "Depth has no scale; --height or --speed gives metres"
-    )
-    print(f"Wrote {out}")
+        names = ("fx", "fy", "cx", "cy", "k1", "k2")
+        line = ", ".join(f"{name} {report[name]:.5g}" for name in names)
+        if report["focal_deviation"]:
+            line += f"; the focal length to about {report['focal_deviation']:.1%}"
+        print(line)
+    if report["scale"] == "none":
+        print("Depth has no scale; --height or --speed gives metres")
+    else:
+        print(f"Depth is in {report['scale']}")
 
 
 @app.command()
@@ -144,9 +152,9 @@ def depth(
         guard_clip(output.inputs, source, clip)
         draft = output.folder(out, DEPTH_MAPS, _depth_files(clip))
 
-        from bev.videodepth.fit import write_depths
         from bev.videodepth.model import DepthModel
+        from bev.videodepth.results import write_depths
 
         model = DepthModel.load(weights)
         write_depths(model, clip, draft)
-    print(f"Wrote {out}; depth {'is in metres' if model.footing.metres else 'has no scale'}")
+    print(f"Wrote {out}; depth {'is in metres' if model.metadata.metres else 'has no scale'}")

@@ -1,8 +1,8 @@
 """Any network as an ONNX graph of standard operators."""
 
-import logging
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 
 import onnx
 import torch
@@ -10,8 +10,10 @@ from onnx import numpy_helper
 from torch import nn
 
 from bev.arrays import Array
+from bev.quiet import quiet
 
 OPSET = 18
+_CHATTY_LOGGERS = ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")
 
 
 def to_onnx(
@@ -22,9 +24,9 @@ def to_onnx(
 ) -> onnx.ModelProto:
     """Trace `module` on its positional `inputs`. `free_axes` may have any length at run time."""
     shapes = [dict.fromkeys(free_axes.get(name, ()), torch.export.Dim.DYNAMIC) for name in inputs]
-    for chatty in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
-        logging.getLogger(chatty).setLevel(logging.ERROR)
-    with warnings.catch_warnings(), torch.no_grad():
+    with ExitStack() as loggers, warnings.catch_warnings(), torch.no_grad():
+        for name in _CHATTY_LOGGERS:
+            loggers.enter_context(quiet(name))
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
             module.eval(),
@@ -38,28 +40,32 @@ def to_onnx(
         )
     assert program is not None
     model = program.model_proto
-    # The exporter notes a stack trace on every node: bulk, and the paths of the user's machine.
-    graph = model.graph
-    for entry in (
-        graph,
-        *graph.node,
-        *graph.value_info,
-        *graph.input,
-        *graph.output,
-        *graph.initializer,
-    ):
-        entry.ClearField("metadata_props")
-    used = {name for node in graph.node for name in node.input}
-    for unused in [entry for entry in graph.input if entry.name not in used]:
-        graph.input.remove(unused)
+    _drop_stack_traces(model.graph)
+    _drop_unused_inputs(model.graph)
     return model
+
+
+def _drop_stack_traces(graph: onnx.GraphProto) -> None:
+    """The exporter notes one on every node: bulk, and the paths of the user's machine."""
+    values = (*graph.value_info, *graph.input, *graph.output, *graph.initializer)
+    for entry in (graph, *graph.node, *values):
+        entry.ClearField("metadata_props")
+
+
+def _drop_unused_inputs(graph: onnx.GraphProto) -> None:
+    used: set[str] = set()
+    for node in graph.node:
+        used.update(node.input)
+    for entry in list(graph.input):
+        if entry.name not in used:
+            graph.input.remove(entry)
 
 
 def finish(
     model: onnx.ModelProto, defaults: Mapping[str, Array], metadata: Mapping[str, str]
 ) -> bytes:
     """Make inputs optional by giving them default values, and attach the metadata."""
-    names: Collection[str] = {entry.name for entry in model.graph.input}
+    names = {entry.name for entry in model.graph.input}
     model.graph.initializer.extend(
         numpy_helper.from_array(value, name) for name, value in defaults.items() if name in names
     )

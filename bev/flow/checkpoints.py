@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from bev.errors import InputError
 from bev.flow.config import FlowConfig, FlowNetConfig
+from bev.flow.metadata import architecture_of, flow_metadata
 from bev.flow.network import FlowNet
 from bev.io.documents import convert
-from bev.io.metadata import stamp, unstamp
-from bev.io.weights import read_foreign, read_weights
-from bev.nn.weights import restore
+from bev.io.model_files import open_weights
+from bev.io.weights import Checkpoint
+from bev.nn.weights import rebuild
 
 _OUR_NAMES = {
     "conv1": "quarter.0",
@@ -27,25 +27,27 @@ _OUR_NAMES = {
     **{f"deconv{5 - index}": f"expand.{index}.features" for index in range(4)},
     **{f"upsampled_flow{6 - index}_to_{5 - index}": f"expand.{index}.carry" for index in range(4)},
 }
-# RGB. Its released weights were trained with this, and its run_inference.py uses it for every checkpoint.
-# Its training script has had the reverse since January 2020 (commit 53248d1).
+# RGB. Its released weights were trained with this, and its run_inference.py uses it for every
+# checkpoint. Its training script has had the reverse since January 2020 (commit 53248d1).
 _RELEASED_MEAN = (0.411, 0.432, 0.45)
 
 
-def open_flownet(path: Path) -> tuple[FlowNet, dict[str, str]]:
+def open_flownet(weights: str | Path) -> tuple[FlowNet, dict[str, str]]:
     """The network, in evaluation mode, and its metadata."""
-    if path.suffix.lower() == ".safetensors":
-        tensors, metadata = read_weights(path)
-        config = convert(unstamp(metadata, "flow", "config")[0], FlowConfig)
+    return open_weights(weights, flownet_of)
+
+
+def flownet_of(checkpoint: Checkpoint) -> tuple[FlowNet, dict[str, str]]:
+    """As `open_flownet`, from a file that is already read."""
+    if checkpoint.foreign is None:
+        tensors = checkpoint.tensors
+        metadata = checkpoint.metadata
     else:
-        stored, beside = read_foreign(path)
-        tensors = _renamed(stored)
-        config = FlowConfig(model=_their_network(stored, beside))
-        metadata = stamp("flow", "a checkpoint of FlowNetPytorch", config=config)
-    with torch.random.fork_rng(devices=[]):
-        network = FlowNet(config.model)
-    restore(network, tensors)
-    return network.eval(), metadata
+        tensors = _renamed(checkpoint.tensors)
+        theirs = _their_network(checkpoint.tensors, checkpoint.foreign)
+        metadata = flow_metadata("a checkpoint of FlowNetPytorch", FlowConfig(), theirs)
+    architecture = architecture_of(metadata)
+    return rebuild(lambda: FlowNet(architecture), tensors), metadata
 
 
 def _renamed(stored: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -54,9 +56,9 @@ def _renamed(stored: dict[str, Tensor]) -> dict[str, Tensor]:
         layer, _, rest = name.partition(".")
         if layer not in _OUR_NAMES:
             raise InputError("a PyTorch checkpoint, but not one of FlowNetPytorch")
-        tensors[
-            f"{_OUR_NAMES[layer]}.{rest.removeprefix('0.') if layer.startswith('deconv') else rest}"
-        ] = tensor
+        if layer.startswith("deconv"):
+            rest = rest.removeprefix("0.")
+        tensors[f"{_OUR_NAMES[layer]}.{rest}"] = tensor
     return tensors
 
 

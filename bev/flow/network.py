@@ -1,4 +1,13 @@
-"""FlowNetS and FlowNetC (Dosovitskiy et al., 2015)."""
+"""FlowNetS and FlowNetC (Dosovitskiy et al., 2015).
+
+FlowNetS stacks the two images. FlowNetC describes each alone, and correlates the features:
+
+    c(x1, x2) = sum over o in [-k, k]^2 of <f1(x1 + o), f2(x2 + o)>,    |x2 - x1| <= d
+
+Both then contract to 1/64 of the size, and expand to 1/4, predicting flow at every scale.
+"""
+
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +16,10 @@ from torch.nn import functional
 from bev.flow.config import FlowNetConfig
 from bev.ops.correlation import correlation, unit_length
 
-_SLOPE = 0.1
+_SLOPE = 0.1  # of the leaky ReLUs
+_CONTRACTING_WIDTHS = (128, 256, 512, 512, 1024)  # the paper's, from 1/4 of the size to 1/64
+_EXPANDING_WIDTHS = (512, 256, 128, 64)
+_COSINE_GAIN = 4  # the correlation of two equal features of unit length
 
 
 class FlowNet(nn.Module):
@@ -31,74 +43,83 @@ class FlowNet(nn.Module):
             norm = nn.BatchNorm2d(outputs) if config.batch_norm else nn.Identity()
             return nn.Sequential(convolution, norm, nn.LeakyReLU(_SLOPE, inplace=True))
 
-        correlates, widths = (
-            config.network == "C",
-            [wide(each) for each in (128, 256, 512, 512, 1024)],
-        )
+        correlates = config.network == "C"
+        widths = [wide(each) for each in _CONTRACTING_WIDTHS]
         self.quarter = nn.Sequential(
             layer(3 if correlates else 6, wide(64), 7, 2), layer(wide(64), widths[0], 5, 2)
         )
         self.eighth = layer(widths[0], widths[1], 5, 2)
         self.redirect = layer(widths[1], wide(32), 1) if correlates else None
         displacements = (2 * (config.reach // config.stride) + 1) ** 2
-        self.contract = nn.ModuleList(
-            [layer(wide(32) + displacements if correlates else widths[1], widths[1])]
-        )
-        self.contract.extend(
-            nn.Sequential(
-                layer(widths[i], widths[i + 1], stride=2), layer(widths[i + 1], widths[i + 1])
+        matched = wide(32) + displacements if correlates else widths[1]
+        self.contract = nn.ModuleList([layer(matched, widths[1])])
+        for fine, coarse in pairwise(widths[1:]):
+            self.contract.append(
+                nn.Sequential(layer(fine, coarse, stride=2), layer(coarse, coarse))
             )
-            for i in (1, 2, 3)
-        )
-        self.expand, channels = nn.ModuleList(), widths[-1]
-        for skip, width in zip(widths[-2::-1], map(wide, (512, 256, 128, 64)), strict=True):
+
+        self.expand = nn.ModuleList()
+        channels = widths[-1]
+        for skip, width in zip(widths[-2::-1], map(wide, _EXPANDING_WIDTHS), strict=True):
             self.expand.append(_Expansion(channels, width, outputs))
             channels = skip + width + outputs
         self.head = nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
         self.bottleneck_channels = widths[-1]
-        self.register_buffer(
-            "mean", torch.tensor(config.mean).reshape(1, 3, 1, 1), persistent=False
-        )
+        mean = torch.tensor(config.mean).reshape(1, 3, 1, 1)
+        self.register_buffer("mean", mean, persistent=False)
 
     def forward(self, first: Tensor, second: Tensor) -> list[Tensor]:
-        """The images are (n, 3, height, width), RGB from 0 to 255. Gives flows in their pixels, finest first."""
+        """(n, 3, height, width) RGB from 0 to 255 -> five flows in its pixels, finest first."""
         return self.decode(self.encode(first, second))
 
     def predict(self, first: Tensor, second: Tensor) -> Tensor:
+        """(n, 2, height, width): the finest flow, enlarged bilinearly."""
         return functional.interpolate(self(first, second)[0], scale_factor=4.0, mode="bilinear")
 
     def encode(self, first: Tensor, second: Tensor) -> list[Tensor]:
-        first, second = first / 255 - self.mean, second / 255 - self.mean
+        """The contracting part: feature maps from 1/4 of the size to 1/64."""
+        first = first / 255 - self.mean
+        second = second / 255 - self.mean
         if self.redirect is None:
-            maps = [self.quarter(torch.cat([first, second], dim=1))]
-            x = self.eighth(maps[0])
+            quarter = self.quarter(torch.cat([first, second], dim=1))
+            x = self.eighth(quarter)
         else:
-            if self.training:  # one batch, so that batch norm treats both images alike
-                both = self.quarter(torch.cat([first, second]))
-                maps, (ours, theirs) = [both[: len(first)]], self.eighth(both).chunk(2)
-            else:
-                maps = [self.quarter(first)]
-                ours, theirs = self.eighth(maps[0]), self.eighth(self.quarter(second))
-            x = torch.cat(
-                [self.redirect(ours), functional.leaky_relu(self._compare(ours, theirs), _SLOPE)],
-                dim=1,
-            )
+            quarter, of_first, of_second = self._describe(first, second)
+            redirected = self.redirect(of_first)
+            matches = functional.leaky_relu(self._correlate(of_first, of_second), _SLOPE)
+            x = torch.cat([redirected, matches], dim=1)
+        maps = [quarter]
         for stage in self.contract:
-            maps.append(x := stage(x))
+            x = stage(x)
+            maps.append(x)
         return maps
 
     def decode(self, maps: list[Tensor]) -> list[Tensor]:
-        x, flows = maps[-1], []
+        """The expanding part: flows in the images' pixels, finest first."""
+        x = maps[-1]
+        flows = []
         for skip, expansion in zip(maps[-2::-1], self.expand, strict=True):
             x, flow = expansion(x, skip)
             flows.append(flow)
-        return [flow.float() * self.config.unit for flow in (self.head(x), *flows[::-1])]
+        flows.append(self.head(x))
+        return [flow.float() * self.config.unit for flow in reversed(flows)]
 
-    def _compare(self, ours: Tensor, theirs: Tensor) -> Tensor:
+    def _describe(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The first image's features at 1/4 of the size, and each image's at 1/8."""
+        if self.training:  # one batch, so that batch norm treats both images alike
+            both = self.quarter(torch.cat([first, second]))
+            of_first, of_second = self.eighth(both).chunk(2)
+            return both[: len(first)], of_first, of_second
+        quarter = self.quarter(first)
+        return quarter, self.eighth(quarter), self.eighth(self.quarter(second))
+
+    def _correlate(self, first: Tensor, second: Tensor) -> Tensor:
         config = self.config
         if config.cosine:
-            ours, theirs = unit_length(ours) * (4 * int(ours.shape[1])), unit_length(theirs)
-        return correlation(ours, theirs, config.reach, config.patch, 1, config.stride)
+            channels = int(first.shape[1])  # which the correlation divides by
+            first = unit_length(first) * (_COSINE_GAIN * channels)
+            second = unit_length(second)
+        return correlation(first, second, config.reach, config.patch, 1, config.stride)
 
 
 class _Expansion(nn.Module):
@@ -114,6 +135,8 @@ class _Expansion(nn.Module):
             self.carry.weight.copy_(torch.eye(outputs)[:, :, None, None] * taps[:, None] * taps)
 
     def forward(self, x: Tensor, skip: Tensor) -> tuple[Tensor, Tensor]:
-        flow, (rows, columns) = self.predict(x), map(int, skip.shape[2:])
-        enlarged = functional.leaky_relu(self.features(x), _SLOPE), self.carry(flow)
-        return torch.cat([skip, *(each[:, :, :rows, :columns] for each in enlarged)], dim=1), flow
+        rows, columns = map(int, skip.shape[2:])
+        flow = self.predict(x)
+        features = functional.leaky_relu(self.features(x), _SLOPE)[:, :, :rows, :columns]
+        enlarged_flow = self.carry(flow)[:, :, :rows, :columns]
+        return torch.cat([skip, features, enlarged_flow], dim=1), flow

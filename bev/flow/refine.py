@@ -1,10 +1,18 @@
 """Variational refinement, coarse to fine, with less smoothness across image boundaries.
 
-The energy is that of Brox et al. (2004): robust constancy of the colour and its gradient, and robust smoothness.
-Each constancy is normalised by the image's gradient, so that faint texture counts as much as strong.
+The energy is that of Brox et al. (2004). With the flow w = (u, v) and psi(s) = sqrt(s + eps^2),
+
+    E(w) = sum over pixels p of   COLOUR psi(|I2(p + w) - I1(p)|^2)
+                                + psi(|grad I2(p + w) - grad I1(p)|^2)
+                                + alpha(p) psi(|grad u|^2 + |grad v|^2)
+
+Each constancy is normalised by its own gradient, so that faint texture counts as much as strong.
+An iteration warps the second image, linearises, and relaxes the Euler-Lagrange equations.
 """
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,38 +24,69 @@ from bev.threads import thread_map
 # Scale and iterations: 20 on the way up from a quarter of the size, then 5 at full size.
 SCHEDULE = ((0.25, 6), (0.35, 6), (0.5, 5), (0.7, 3), (1.0, 5))
 SMOOTHNESS = 2.0
-BOUNDARY = 3.0  # smoothness is multiplied by exp(-BOUNDARY * strength ** 0.5)
-COLOUR = 0.3  # of the grey level's constancy, beside the gradient's
-_BLUR = 0.6
+BOUNDARY = 3.0  # alpha = SMOOTHNESS * exp(-BOUNDARY * edge strength ** 0.5)
+COLOUR = 0.3  # the weight of the grey level's constancy, beside the gradient's
+_BLUR = 0.6  # pixels
 _FAINT = 1.0  # a derivative, in grey levels, that is mostly noise
-_SLACK = 0.05  # pixels of mismatch below which the penalty is quadratic
-_FLAT = 0.01  # the same, for the flow's gradient
-_SWEEPS, _OVERSHOOT = 4, 1.8
-_STRIP_PIXELS, _OVERLAP = 70_000, 8  # an iteration hardly reaches further than so many rows
+_DATA_EPSILON = 0.05  # pixels of mismatch below which the penalty is quadratic
+_SMOOTHNESS_EPSILON = 0.01  # the same, for the flow's gradient
+_SWEEPS = 4
+_RELAXATION = 1.8  # omega, of successive over-relaxation
+_MEDIAN_WINDOW = 5
+_STRIP_PIXELS = 70_000
+_OVERLAP = 8  # rows; an iteration has hardly any effect further away
 _DERIVATIVE = np.array([[1, -8, 0, 8, -1]], np.float32) / 12
+_PARITIES = ((0, 0), (1, 1), (0, 1), (1, 0))  # of a pixel's row and column, in a sweep's order
+
+
+class _MotionTensor(NamedTuple):
+    """The data term: weighted products of the derivatives in x, y and time, at each pixel."""
+
+    xx: Array
+    xy: Array
+    yy: Array
+    xt: Array
+    yt: Array
+
+
+class _Equations(NamedTuple):
+    """The 2 x 2 systems of the pixels of one parity. A leading 2 is for u and v."""
+
+    flow: Array  # (2, rows / 2, columns / 2), a view that the sweeps write to
+    links: Array  # (4, ...): the diffusivity towards the left, right, upper and lower neighbour
+    neighbours: list[Array]  # their flows, as views
+    constant: Array  # (2, ...): the right-hand side, without the neighbours
+    inverse_diagonal: Array  # (2, ...): of the inverse matrix, times omega
+    inverse_coupling: Array  # its other entry, negated
 
 
 def refine_flow(first: Array, second: Array, flow: Array) -> Array:
-    """RGB images, and (rows, columns, 2) flow of any size."""
+    """Two RGB images and a first (rows, columns, 2) flow of any size -> flow of their size."""
     greys = [
         cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2GRAY) for image in (first, second)
     ]
     for scale, iterations in SCHEDULE:
-        width, height = scaled(size_of(first), scale / 2)
-        size = 2 * width, 2 * height  # the solver takes 2 x 2 blocks
+        # The solver takes 2 x 2 blocks, so every size is even.
         if scale == 1:
-            margins = 0, len(first) % 2, 0, first.shape[1] % 2, cv2.BORDER_REPLICATE
-            images = [
-                cv2.copyMakeBorder(each, *margins)
-                for each in (*greys, first, resized_flow(flow, size_of(first)))
-            ]
+            images = [_padded_to_even(image) for image in (*greys, first)]
+            flow = _padded_to_even(resized_flow(flow, size_of(first)))
         else:
-            images = [*(resized(each, size) for each in (*greys, first)), resized_flow(flow, size)]
-        ours, theirs = _features(images[0]), cv2.merge(_features(images[1]))
-        flow, stiffness = images[3], _stiffness(images[2])
+            half_width, half_height = scaled(size_of(first), scale / 2)
+            size = (2 * half_width, 2 * half_height)
+            images = [resized(image, size) for image in (*greys, first)]
+            flow = resized_flow(flow, size)
+        first_grey, second_grey, first_colour = images
+        of_first = _features(first_grey)
+        of_second = cv2.merge(_features(second_grey))
+        alpha = _smoothness_weights(first_colour)
         for _ in range(iterations):
-            flow = _iterate(ours, theirs, stiffness, flow)
+            flow = _iterate(of_first, of_second, alpha, flow)
     return np.ascontiguousarray(flow[: len(first), : first.shape[1]])
+
+
+def _padded_to_even(image: Array) -> Array:
+    rows, columns = image.shape[:2]
+    return cv2.copyMakeBorder(image, 0, rows % 2, 0, columns % 2, cv2.BORDER_REPLICATE)
 
 
 def _derivatives(plane: Array) -> tuple[Array, Array]:
@@ -55,106 +94,147 @@ def _derivatives(plane: Array) -> tuple[Array, Array]:
 
 
 def _features(grey: Array) -> tuple[Array, Array, Array]:
+    """What stays constant along the flow: the grey level, and its derivatives in x and y."""
     smooth = cv2.GaussianBlur(grey, (5, 5), _BLUR)
     return smooth, *_derivatives(smooth)
 
 
-def _stiffness(image: Array) -> Array:
-    edges = cv2.morphologyEx(
-        cv2.GaussianBlur(image, (3, 3), 0), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)
-    )
+def _smoothness_weights(image: Array) -> Array:
+    """alpha, which is low on the edges of an RGB image."""
+    smooth = cv2.GaussianBlur(image, (3, 3), 0)
+    edges = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     red, green, blue = cv2.split(edges)
     table = SMOOTHNESS * np.exp(-BOUNDARY * np.linspace(0, 1, 256) ** 0.5)
     return cv2.LUT(cv2.max(cv2.max(red, green), blue), table.astype(np.float32))
 
 
-def _iterate(ours: tuple[Array, ...], theirs: Array, stiffness: Array, flow: Array) -> Array:
-    """In strips, which stay in the cache and share out among threads."""
-    (moved, inside), (rows, columns) = warp_back(theirs, flow), stiffness.shape
+def _iterate(of_first: tuple[Array, ...], of_second: Array, alpha: Array, flow: Array) -> Array:
+    """One warp and one solve, in strips, which stay in the cache and share out among threads."""
+    warped, inside = warp_back(of_second, flow)
+    rows, columns = alpha.shape
     strips = max(min(rows * columns // _STRIP_PIXELS, rows // (6 * _OVERLAP)), 1)
-    height = 2 * -(-rows // (2 * strips))
+    height = 2 * math.ceil(rows / (2 * strips))
 
     def improved(top: int) -> Array:
-        part = np.s_[max(top - _OVERLAP, 0) : top + height + _OVERLAP]
-        terms = _data_term([each[part] for each in ours], cv2.split(moved[part]), inside[part])
-        return _step(terms, stiffness[part], flow[part])[min(top, _OVERLAP) :][:height]
+        strip = np.s_[max(top - _OVERLAP, 0) : top + height + _OVERLAP]
+        features = [each[strip] for each in of_first]
+        tensor = _motion_tensor(features, cv2.split(warped[strip]), inside[strip])
+        solved = _step(tensor, alpha[strip], flow[strip])
+        return solved[min(top, _OVERLAP) :][:height]
 
     return np.concatenate(thread_map(improved, range(0, rows, height)))
 
 
-def _step(terms: list[Array], stiffness: Array, flow: Array) -> Array:
-    """Weigh the smoothness by the present flow, and solve for the next."""
-    (u, v), (xx, xy, yy, xt, yt) = cv2.split(flow), terms
-    roughness = np.full_like(u, _FLAT**2)
+def _step(tensor: _MotionTensor, alpha: Array, flow: Array) -> Array:
+    """Take the diffusivity, alpha psi', from the present flow, and solve for the next."""
+    u, v = cv2.split(flow)
+    roughness = np.full_like(u, _SMOOTHNESS_EPSILON**2)
     for component in (u, v):
         for order in ((1, 0), (0, 1)):
             cv2.accumulateSquare(cv2.Sobel(component, -1, *order, ksize=1, scale=0.5), roughness)
-    firmness = stiffness / np.sqrt(roughness, out=roughness)
-    u, v = _solve(u, v, (xx, xy, yy), (xx * u + xy * v - xt, xy * u + yy * v - yt), firmness)
-    return cv2.merge([cv2.medianBlur(u, 5), cv2.medianBlur(v, 5)])
+    diffusivity = alpha / np.sqrt(roughness, out=roughness)
+    solved = _solve(u, v, tensor, diffusivity)
+    return cv2.merge([cv2.medianBlur(component, _MEDIAN_WINDOW) for component in solved])
 
 
-def _data_term(ours: Sequence[Array], moved: Sequence[Array], inside: Array) -> list[Array]:
-    """The weighted products of the derivatives in x, y and time: xx, xy, yy, xt, yt."""
-    x, y = (cv2.addWeighted(ours[index], 0.5, moved[index], 0.5, 0) for index in (1, 2))
-    (xx, xy), yy = _derivatives(x), cv2.filter2D(y, -1, _DERIVATIVE.T)
-    sums, counted = [np.zeros_like(x) for _ in range(5)], inside.astype(np.float32)
-    for index, (dx, dy, weight) in enumerate(((x, y, COLOUR), (xx, xy, 1), (xy, yy, 1))):
-        change, scale = moved[index] - ours[index], np.full_like(x, _FAINT**2)
-        cv2.accumulateSquare(dx, scale)
-        cv2.accumulateSquare(dy, scale)
-        penalty = scale * np.float32(_SLACK**2)
-        cv2.accumulateSquare(change, penalty)
-        penalty *= scale
-        trust = cv2.divide(counted, np.sqrt(penalty, out=penalty), scale=weight)
-        wx, wy = trust * dx, trust * dy
-        for total, factors in zip(
-            sums, ((wx, dx), (wx, dy), (wy, dy), (wx, change), (wy, change)), strict=True
-        ):
-            cv2.accumulateProduct(*factors, total)
-    return sums
+def _motion_tensor(first: Sequence[Array], warped: Sequence[Array], inside: Array) -> _MotionTensor:
+    """The sum over the three `_features`, each with its robust weight psi'."""
+    x, y = (cv2.addWeighted(first[index], 0.5, warped[index], 0.5, 0) for index in (1, 2))
+    xx, xy = _derivatives(x)
+    yy = cv2.filter2D(y, -1, _DERIVATIVE.T)
+    constancies = ((x, y, COLOUR), (xx, xy, 1), (xy, yy, 1))
+
+    tensor = _MotionTensor(*(np.zeros_like(x) for _ in _MotionTensor._fields))
+    counted = inside.astype(np.float32)
+    for index, (dx, dy, weight) in enumerate(constancies):
+        dt = warped[index] - first[index]
+        normaliser = np.full_like(x, _FAINT**2)
+        cv2.accumulateSquare(dx, normaliser)
+        cv2.accumulateSquare(dy, normaliser)
+        # With the normaliser n, the weight is 1 / (n sqrt(dt^2 / n + eps^2)).
+        penalty = normaliser * np.float32(_DATA_EPSILON**2)
+        cv2.accumulateSquare(dt, penalty)
+        penalty *= normaliser
+        robust_weight = cv2.divide(counted, np.sqrt(penalty, out=penalty), scale=weight)
+
+        weighted_dx = robust_weight * dx
+        weighted_dy = robust_weight * dy
+        cv2.accumulateProduct(weighted_dx, dx, tensor.xx)
+        cv2.accumulateProduct(weighted_dx, dy, tensor.xy)
+        cv2.accumulateProduct(weighted_dy, dy, tensor.yy)
+        cv2.accumulateProduct(weighted_dx, dt, tensor.xt)
+        cv2.accumulateProduct(weighted_dy, dt, tensor.yt)
+    return tensor
 
 
-def _solve(
-    u: Array, v: Array, tensor: tuple[Array, ...], sides: tuple[Array, ...], firmness: Array
-) -> tuple[Array, Array]:
-    """Successive over-relaxation. Pixels of one parity share no edge, so each of the four updates at once."""
+def _solve(u: Array, v: Array, tensor: _MotionTensor, diffusivity: Array) -> Array:
+    """(2, rows, columns): the next flow w', by successive over-relaxation of
+
+        J (w' - w) + (xt, yt) = sum over neighbours n of link(n) (w'(n) - w'),
+
+    where J = [[xx, xy], [xy, yy]]. Pixels of one parity share no link, so they update at once.
+    """
     rows, columns = u.shape
-    across, down = (
-        np.zeros((rows, columns + 1), np.float32),
-        np.zeros((rows + 1, columns), np.float32),
-    )
-    np.minimum(firmness[:, 1:], firmness[:, :-1], out=across[:, 1:-1])
-    np.minimum(firmness[1:], firmness[:-1], out=down[1:-1])
-    flows = np.zeros(
-        (2, 2, 2, rows // 2 + 2, columns // 2 + 2), np.float32
-    )  # by parity, with a border
-    systems = []
-    for i, j in ((0, 0), (1, 1), (0, 1), (1, 0)):
-        own, part = flows[i, j, :, 1:-1, 1:-1], np.s_[i::2, j::2]
-        own[0], own[1] = u[part], v[part]
-        links = np.stack(
-            [across[:, :-1][part], across[:, 1:][part], down[:-1][part], down[1:][part]]
-        )
-        beside, above = flows[i, 1 - j, :, 1:-1], flows[1 - i, j, :, :, 1:-1]
-        neighbours = [beside[:, :, j + k : j + k + columns // 2] for k in (0, 1)]
-        neighbours += [above[:, i + k : i + k + rows // 2] for k in (0, 1)]
-        diagonal = np.stack([tensor[2][part], tensor[0][part]]) + (
-            links.sum(axis=0) + np.float32(1e-6)
-        )
-        gain = _OVERSHOOT / np.maximum(diagonal[0] * diagonal[1] - tensor[1][part] ** 2, 1e-12)
-        constant = np.stack([sides[0][part], sides[1][part]])
-        systems.append((own, links, neighbours, constant, diagonal * gain, tensor[1][part] * gain))
-    pull, scratch = np.empty((2, 2, rows // 2, columns // 2), np.float32)
-    for own, links, neighbours, constant, straight, crossed in systems * _SWEEPS:
-        pull[:] = constant
-        for link, neighbour in zip(links, neighbours, strict=True):
-            pull += np.multiply(link, neighbour, out=scratch)
-        np.multiply(crossed, pull[::-1], out=scratch)
-        pull *= straight
-        pull -= scratch
-        np.subtract(pull, np.multiply(own, np.float32(_OVERSHOOT - 1), out=scratch), out=own)
+    # By the parity of the row and of the column, then u and v, with a border of zeros.
+    flows = np.zeros((2, 2, 2, rows // 2 + 2, columns // 2 + 2), np.float32)
+    for i, j in _PARITIES:
+        flows[i, j, 0, 1:-1, 1:-1] = u[i::2, j::2]
+        flows[i, j, 1, 1:-1, 1:-1] = v[i::2, j::2]
+    sides = (tensor.xx * u + tensor.xy * v - tensor.xt, tensor.xy * u + tensor.yy * v - tensor.yt)
+    links = _links(diffusivity)
+    systems = [_equations(flows, parity, tensor, sides, links) for parity in _PARITIES]
+
+    update, scratch = np.empty((2, 2, rows // 2, columns // 2), np.float32)
+    for _ in range(_SWEEPS):
+        for system in systems:
+            # w' = omega * inverse matrix * right-hand side - (omega - 1) w', without allocating.
+            update[:] = system.constant
+            for link, neighbour in zip(system.links, system.neighbours, strict=True):
+                update += np.multiply(link, neighbour, out=scratch)
+            np.multiply(system.inverse_coupling, update[::-1], out=scratch)
+            update *= system.inverse_diagonal
+            update -= scratch
+            np.multiply(system.flow, np.float32(_RELAXATION - 1), out=scratch)
+            np.subtract(update, scratch, out=system.flow)
+
     solved = np.empty((2, rows, columns), np.float32)
-    for i, j in np.ndindex(2, 2):
+    for i, j in _PARITIES:
         solved[:, i::2, j::2] = flows[i, j, :, 1:-1, 1:-1]
-    return solved[0], solved[1]
+    return solved
+
+
+def _links(diffusivity: Array) -> list[Array]:
+    """To each pixel's left, right, upper and lower neighbour: the lesser diffusivity of the two."""
+    rows, columns = diffusivity.shape
+    across = np.zeros((rows, columns + 1), np.float32)
+    down = np.zeros((rows + 1, columns), np.float32)
+    np.minimum(diffusivity[:, 1:], diffusivity[:, :-1], out=across[:, 1:-1])
+    np.minimum(diffusivity[1:], diffusivity[:-1], out=down[1:-1])
+    return [across[:, :-1], across[:, 1:], down[:-1], down[1:]]
+
+
+def _equations(
+    flows: Array,
+    parity: tuple[int, int],
+    tensor: _MotionTensor,
+    sides: Sequence[Array],
+    links: Sequence[Array],
+) -> _Equations:
+    i, j = parity
+    pixels = np.s_[i::2, j::2]
+    flow = flows[i, j, :, 1:-1, 1:-1]
+    rows, columns = flow.shape[1:]
+    same_rows = flows[i, 1 - j, :, 1:-1]
+    same_columns = flows[1 - i, j, :, :, 1:-1]
+    neighbours = [same_rows[:, :, j + k : j + k + columns] for k in (0, 1)]
+    neighbours += [same_columns[:, i + k : i + k + rows] for k in (0, 1)]
+
+    own_links = np.stack([each[pixels] for each in links])
+    linked = own_links.sum(axis=0) + np.float32(1e-6)
+    adjugate = np.stack([tensor.yy[pixels], tensor.xx[pixels]]) + linked
+    determinant = adjugate[0] * adjugate[1] - tensor.xy[pixels] ** 2
+    gain = _RELAXATION / np.maximum(determinant, 1e-12)
+    constant = np.stack([side[pixels] for side in sides])
+    return _Equations(
+        flow, own_links, neighbours, constant, adjugate * gain, tensor.xy[pixels] * gain
+    )

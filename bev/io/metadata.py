@@ -22,6 +22,7 @@ def stamp(kind: str, trained_on: str, **entries: Any) -> dict[str, str]:
 
 
 def unstamp(metadata: Mapping[str, str], kind: str, *names: str) -> list[Any]:
+    """The entries `names`, decoded. Refuses another kind of model, and a newer format."""
     version = metadata.get("format_version", "")
     if not version.isdecimal() or "kind" not in metadata:
         raise InputError("this file was not written by bev: it has no format version")

@@ -9,6 +9,7 @@ from bev.errors import InputError
 
 
 def open_session(model: Path | bytes) -> onnxruntime.InferenceSession:
+    """On the CPU, with as many threads as OpenCV has."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # it warns that the tables, being inputs, cannot be folded
     options.intra_op_num_threads = max(cv2.getNumThreads(), 1)

@@ -2,18 +2,19 @@
 
 from pathlib import Path
 
-import torch
-
 from bev.io.metadata import unstamp
-from bev.io.weights import read_weights
-from bev.nn.weights import restore
+from bev.io.model_files import open_weights
+from bev.io.weights import Checkpoint
+from bev.nn.weights import rebuild
 from bev.stereo.network import DisparityNet
 
 
-def open_disparity_net(path: Path) -> tuple[DisparityNet, dict[str, str]]:
-    tensors, metadata = read_weights(path)
-    unstamp(metadata, "stereo")
-    with torch.random.fork_rng(devices=[]):
-        network = DisparityNet()
-    restore(network, tensors)
-    return network.eval(), metadata
+def open_disparity_net(weights: str | Path) -> tuple[DisparityNet, dict[str, str]]:
+    """The network, in evaluation mode, and its metadata."""
+    return open_weights(weights, disparity_net_of)
+
+
+def disparity_net_of(checkpoint: Checkpoint) -> tuple[DisparityNet, dict[str, str]]:
+    """As `open_disparity_net`, from a file that is already read."""
+    unstamp(checkpoint.metadata, "stereo")
+    return rebuild(DisparityNet, checkpoint.tensors), checkpoint.metadata

@@ -14,17 +14,19 @@ from bev.viz.fields import draw_scalars
 from bev.viz.panels import side_by_side
 from bev.viz.targets import draw_targets
 
-LoadPair = Callable[
-    [Size], StereoPair
-]  # given the images' size, for a calibration that states none
+# It is given the images' size, for a calibration that states none.
+LoadPair = Callable[[Size], StereoPair]
+_VIDEO_FPS = 10
 
 
 def calibrated_frames(
     pairs: Iterable[Pair], load_pair: LoadPair | None
 ) -> Iterator[tuple[str, ImageSource, ImageSource, StereoPair | None]]:
+    """Each named pair of images with its calibration, which is loaded for the first one's size."""
     pair = None
     for name, first, second in pairs:
-        pair = pair or (load_pair(size_of(read_image(first))) if load_pair else None)
+        if load_pair and pair is None:
+            pair = load_pair(size_of(read_image(first)))
         yield name, first, second, pair
 
 
@@ -36,42 +38,39 @@ def range_targets(
     picture_of: Callable[[str], Path] | None = None,
     video: Path | None = None,
 ) -> Iterator[tuple[str, list[Target]]]:
-    """What was found is drawn into `video`, or into the file that `picture_of` gives for the frame's name."""
+    """Each frame's name and targets, as `find_targets` finds them.
+
+    They are drawn into `video`, or into the file that `picture_of` gives for the frame's name.
+    """
     with ExitStack() as stack:
-        append = stack.enter_context(video_writer(video, 10)) if video else None
+        append = stack.enter_context(video_writer(video, _VIDEO_FPS)) if video else None
         for name, first, second, pair in calibrated_frames(pairs, load_pair):
             assert pair is not None
-            images = [
-                read_image(first, pair.cameras[0].size),
-                read_image(second, pair.cameras[1].size),
-            ]
-            targets = find_targets(images[0], images[1], pair, plain, network)
+            left = read_image(first, pair.cameras[0].size)
+            right = read_image(second, pair.cameras[1].size)
+            targets = find_targets(left, right, pair, plain, network)
             if append:
-                append(_picture(images, targets))
+                append(_picture(left, right, targets))
             elif picture_of:
-                write_picture(picture_of(name), _picture(images, targets))
+                write_picture(picture_of(name), _picture(left, right, targets))
             yield name, targets
 
 
-def _picture(images: list[Array], targets: list[Target]) -> Array:
-    def marked(image: Array, side: str) -> Array:
-        return draw_targets(
-            image,
-            (
-                ([edge.points for edge in getattr(each, side).edges], f"{each.distance:.3f} m")
-                for each in targets
-            ),
-        )
-
-    return side_by_side([marked(images[0], "left"), marked(images[1], "right")])
+def _picture(left: Array, right: Array, targets: list[Target]) -> Array:
+    left_marks = []
+    right_marks = []
+    for target in targets:
+        caption = f"{target.distance:.3f} m"
+        left_marks.append(([edge.points for edge in target.left.edges], caption))
+        right_marks.append(([edge.points for edge in target.right.edges], caption))
+    return side_by_side([draw_targets(left, left_marks), draw_targets(right, right_marks)])
 
 
-def write_disparity(path: Path, found: Disparity) -> None:
+def write_disparity(path: Path, disparity: Disparity) -> None:
     """With the uncertainty, a picture and any depth beside it."""
-    write_scalars(path, found.pixels)
-    write_scalars(path.with_suffix(".sigma.pfm"), found.sigma)
-    if found.pair:
-        write_scalars(path.with_suffix(".depth.pfm"), found.depth)
-    write_picture(
-        path.with_suffix(".preview.jpg"), side_by_side([found.image, draw_scalars(found.pixels)])
-    )
+    write_scalars(path, disparity.pixels)
+    write_scalars(path.with_suffix(".sigma.pfm"), disparity.sigma)
+    if disparity.pair:
+        write_scalars(path.with_suffix(".depth.pfm"), disparity.depth)
+    preview = side_by_side([disparity.image, draw_scalars(disparity.pixels)])
+    write_picture(path.with_suffix(".preview.jpg"), preview)

@@ -1,7 +1,12 @@
-"""From a stereo pair to an obstacle map and a path, with no bird's-eye-view training."""
+"""From a stereo pair to an obstacle map and a path, with no bird's-eye-view training.
+
+This is lift and splat with measured depth. A pixel's depth distribution is the Laplace distribution
+of its disparity, and its two features are the areas of obstacle and of ground that it shows.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -30,13 +35,14 @@ _PITCH_ERROR = 0.012  # radians by which the road may tilt against the mounting 
 _POINTS_AT_ONCE = 1 << 20
 _CAMERAS = ("left", "right")
 _RIM_CELLS = 3  # along the picture's lower edge, where too few rays land to vouch for the ground
-_UNSURE_SIGMA = 4.0  # pixels
+_UNCERTAIN_SIGMA = 4.0  # pixels
+_GROUND_SIGMA = 2  # pixels of sigma at which ground counts for half
 _LEAST_RUN = 100  # a run of doubted columns spans two such parts of the width
 _WIDEST_BLIND_RING = 4  # vehicle lengths
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class MapSettings:
     """The settings of a stereo map, in metres."""
 
     grid: Grid = field(default_factory=lambda: Grid((-5, 45), (-20, 20), cell=0.25))
@@ -49,41 +55,37 @@ class Surroundings:
             raise InputError("step and headroom are heights in metres, and the step is the lower")
 
 
-SURROUNDINGS = {
-    "car": Surroundings(),
-    "robot": Surroundings(
-        Grid((-0.5, 4.5), (-2.5, 2.5), cell=0.025),
-        Planner(
-            Vehicle(
-                Footprint(0.4, 0.2, 0.3),
-                0.04,
-                0.5,
-                0.5,
-                1.5,
-                1.0,
-                curvature=2.5,
-                curvature_rate=5.0,
-            )
-        ),
-        0.04,
-        0.6,
+_ROBOT = Vehicle(
+    Footprint(0.4, 0.2, 0.3),
+    margin=0.04,
+    cruise_speed=0.5,
+    acceleration=0.5,
+    braking=1.5,
+    lateral_acceleration=1.0,
+    curvature=2.5,
+    curvature_rate=5.0,
+)
+PRESETS = {
+    "car": MapSettings(),
+    "robot": MapSettings(
+        Grid((-0.5, 4.5), (-2.5, 2.5), cell=0.025), Planner(_ROBOT), step=0.04, headroom=0.6
     ),
 }
 
 
-def find_surroundings(name: str) -> Surroundings:
+def find_map_settings(name: str) -> MapSettings:
     """A preset, or a YAML file whose missing keys are the car's."""
-    if name not in SURROUNDINGS and not Path(name).suffix:
-        raise unknown("vehicle", name, SURROUNDINGS)
-    return SURROUNDINGS.get(name) or read_typed(Path(name), Surroundings)
+    if name not in PRESETS and not Path(name).suffix:
+        raise unknown("vehicle", name, PRESETS)
+    return PRESETS.get(name) or read_typed(Path(name), MapSettings)
 
 
 class StereoMapper:
-    """Maps one stream of pairs. While either camera is black, blinded or frozen, nothing is seen."""
+    """Maps one stream of pairs. While a camera is black, blinded or frozen, nothing is seen."""
 
-    def __init__(self, model: StereoModel, surroundings: Surroundings) -> None:
+    def __init__(self, model: StereoModel, settings: MapSettings) -> None:
         self._model = model
-        self._surroundings = surroundings
+        self._settings = settings
         self._watch = CameraWatch(edits=False)
 
     def map(
@@ -95,147 +97,154 @@ class StereoMapper:
         upscale: float | None = None,
     ) -> tuple[Disparity, Result]:
         """The arguments are those of `StereoModel.predict`."""
-        first = read_image(left, pair.cameras[0].size)
-        second = read_image(right, pair.cameras[1].size)
-        found = self._model.predict(first, second, pair, max_disparity, upscale)
-        thumbnails = dict(zip(_CAMERAS, map(Thumbnail.of, (first, second)), strict=True))
+        left = read_image(left, pair.cameras[0].size)
+        right = read_image(right, pair.cameras[1].size)
+        disparity = self._model.predict(left, right, pair, max_disparity, upscale)
+        thumbnails = {"left": Thumbnail.of(left), "right": Thumbnail.of(right)}
         if self._watch.working(thumbnails) == _CAMERAS:
-            return found, stereo_map(found, self._surroundings)
-        grid = self._surroundings.grid
+            return disparity, stereo_map(disparity, self._settings)
+        grid = self._settings.grid
         nothing = np.zeros(grid.shape, np.float32)
-        return found, Result(
-            STEREO_LAYERS, np.stack([nothing, nothing, 1 - nothing]), grid, blind=nothing
-        )
+        all_unknown = np.stack([nothing, nothing, 1 - nothing])
+        return disparity, Result(STEREO_LAYERS, all_unknown, grid, blind=nothing)
 
 
-def stereo_map(found: Disparity, surroundings: Surroundings) -> Result:
-    """`obstacle`, `drivable` (ground that was seen, with nothing on it) and `unknown`; they sum to 1.
+class _Lifted(NamedTuple):
+    """The pixels that show an obstacle or the ground."""
 
-    A cell is `seen` where it is probably an obstacle, or probably drivable.
+    rays: Array  # (n, 3) in the ego frame, one metre long along the optical axis
+    disparities: Array  # (n,) in pixels, and 0 at infinity
+    sigmas: Array  # (n,): the scales of their Laplace distributions
+    areas: Array  # (n, 2): square metres of upright obstacle, and of ground
+
+
+def stereo_map(disparity: Disparity, settings: MapSettings) -> Result:
+    """`obstacle`, `drivable` (ground that was seen, with nothing on it) and `unknown`.
+
+    They sum to 1. A cell is `seen` where it is probably an obstacle, or probably drivable.
     """
-    depth, grid = found.depth, surroundings.grid
-    assert found.pair is not None
-    camera, baseline = found.pair.aligned[0], found.pair.baseline
-    if (height := camera.position[2]) <= surroundings.step:
+    if disparity.pair is None:
+        raise InputError("a map needs the pair's calibration")
+    grid = settings.grid
+    camera = disparity.pair.aligned[0]
+    if camera.position[2] <= settings.step:
         raise InputError(
-            f"the left camera is {height:g} m above the ground; give its pose with --mount X,Y,Z"
+            f"the left camera is {camera.position[2]:g} m above the ground; "
+            "give its pose with --mount X,Y,Z"
         )
-    # Rows are the finer, because on the ground they are what separates one distance from the next.
-    across = max(round(camera.size[0] / _COLUMNS), 1)
-    down, depths = (
-        max(across // 2, 1),
-        np.arange(1, grid.reach / grid.cell + 1, dtype=np.float32) * grid.cell,
-    )
-    lifted = np.s_[down // 2 :: down, across // 2 :: across]
-    rays = camera.rays(pixel_grid(camera.size)[lifted])
-    rays, depth, sigma = rays / (rays @ camera.rotation[:, 2:]), depth[lifted], found.sigma[lifted]
+    depths = np.arange(1, grid.radius / grid.cell + 1, dtype=np.float32) * grid.cell
+    lifted = _lift(disparity, disparity.pair, settings, furthest=1.5 * depths[-1])
+    upright, ground = _splat(lifted, disparity.pair, depths, grid) / grid.cell**2
 
-    above = height + rays[..., 2] * depth
-    doubt = surroundings.step + _PITCH_ERROR * depth
-    is_ground, is_obstacle = (
-        np.abs(above) <= doubt,
-        (above > doubt) & (above < surroundings.headroom),
-    )
-    kept = (is_ground | is_obstacle) & (depth < 1.5 * depths[-1])
-    rays, depth, sigma, is_ground = (each[kept] for each in (rays, depth, sigma, is_ground))
-    # A pixel's area: upright for an obstacle, and drawn out along the ground.
-    facing = across * down * (depth / camera.focal) ** 2
-    areas = np.stack([facing * ~is_ground, facing * depth / height * is_ground], axis=1).astype(
-        np.float32
-    )
-    # Ground as unsure as a blank wall or a reflection is not vouched for.
-    areas[:, 1] *= 1 / (1 + (sigma / 2) ** 4)
-    spread = (sigma + is_ground * down * baseline / height / 2).astype(np.float32)
-
-    totals, focal_baseline = torch.zeros(grid.count, 2), np.float32(camera.focal * baseline)
-    edges = torch.from_numpy(
-        focal_baseline / np.append(depths - grid.cell / 2, depths[-1] + grid.cell / 2)
-    )
-    for part in np.array_split(
-        np.arange(len(rays)), len(rays) * len(depths) // _POINTS_AT_ONCE + 1
-    ):
-        # The Laplace distribution of the disparity, summed over each depth bin.
-        off = (
-            edges.float() - torch.from_numpy(focal_baseline / depth[part, None])
-        ) / torch.from_numpy(spread[part, None])
-        shares = (off.sign() * (1 - (-off.abs()).exp())).diff(dim=1) / -2
-        cells = frustum_cells(camera.position[None], rays[None, None, part], depths, grid)
-        totals += splat(
-            shares, torch.from_numpy(areas[part]), Table.of(SplatTable.of(cells, grid.count))
-        )
-    upright, ground = totals.T.reshape(2, *grid.shape).numpy() / grid.cell**2
-    obstacle = 1 - np.exp(-((upright * 4 * grid.cell / surroundings.step) ** 2))
+    obstacle = 1 - np.exp(-((upright * 4 * grid.cell / settings.step) ** 2))
     # Far away, rays are further apart than cells.
     drivable = (1 - np.exp(-4 * cv2.blur(ground, (3, 3)))).clip(0, 1) * (1 - obstacle)
     probs = np.stack([obstacle, drivable, (1 - obstacle - drivable).clip(0, 1)]).astype(np.float32)
-    return Result(
-        STEREO_LAYERS, probs, grid, blind=_too_near(found, camera, surroundings), cameras=_CAMERAS
-    )
+    blind = _blind_ring(disparity, camera, settings)
+    return Result(STEREO_LAYERS, probs, grid, blind=blind, cameras=_CAMERAS)
 
 
-def _too_near(found: Disparity, camera: Camera, surroundings: Surroundings) -> Array:
-    """The ground that lies below the picture, and all that is as near to the camera as that, at any bearing.
+def _lift(
+    disparity: Disparity, pair: StereoPair, settings: MapSettings, furthest: float
+) -> _Lifted:
+    camera = pair.aligned[0]
+    height = camera.position[2]
+    # Rows are the finer, because on the ground they are what separates one distance from the next.
+    across = max(round(camera.size[0] / _COLUMNS), 1)
+    down = max(across // 2, 1)
+    chosen = np.s_[down // 2 :: down, across // 2 :: across]
+    rays = camera.rays(pixel_grid(camera.size)[chosen])
+    rays = rays / (rays @ camera.rotation[:, 2:])
+    depth = disparity.depth[chosen]
+    sigma = disparity.sigma[chosen]
 
-    Where the picture's lower edge shows anything but ground, that may be the top of something that stands there,
-    so those bearings are left unseen.
+    above = height + rays[..., 2] * depth  # metres over the ground
+    tolerance = settings.step + _PITCH_ERROR * depth
+    is_ground = np.abs(above) <= tolerance
+    is_obstacle = (above > tolerance) & (above < settings.headroom)
+    kept = (is_ground | is_obstacle) & (depth < furthest)
+    rays, depth, sigma, is_ground = (each[kept] for each in (rays, depth, sigma, is_ground))
+
+    # A pixel's area: upright for an obstacle, and drawn out along the ground.
+    facing = across * down * (depth / camera.focal) ** 2
+    upright = np.where(is_ground, 0, facing)
+    flat = np.where(is_ground, facing * depth / height, 0)
+    areas = np.stack([upright, flat], axis=1).astype(np.float32)
+    # Ground as uncertain as a blank wall or a reflection is not vouched for.
+    areas[:, 1] *= 1 / (1 + (sigma / _GROUND_SIGMA) ** 4)
+    # On the ground, a pixel also spans the disparities of the rows that it stands for.
+    sigmas = sigma + np.where(is_ground, down * pair.baseline / height / 2, 0)
+    disparities = np.float32(camera.focal * pair.baseline) / depth
+    return _Lifted(rays, disparities, sigmas.astype(np.float32), areas)
+
+
+def _splat(lifted: _Lifted, pair: StereoPair, depths: Array, grid: Grid) -> Array:
+    """(2, rows, columns): the expected areas of obstacle and of ground in each cell."""
+    camera = pair.aligned[0]
+    edge_depths = np.append(depths - grid.cell / 2, depths[-1] + grid.cell / 2)
+    edges = torch.from_numpy(np.float32(camera.focal * pair.baseline) / edge_depths).float()
+    count = len(lifted.rays)
+    totals = torch.zeros(grid.count, 2)
+    for part in np.array_split(np.arange(count), count * len(depths) // _POINTS_AT_ONCE + 1):
+        # The Laplace distribution's CDF at the bins' edges is 1/2 + sign(z) (1 - exp(-|z|)) / 2.
+        z = edges - torch.from_numpy(lifted.disparities[part, None])
+        z = z / torch.from_numpy(lifted.sigmas[part, None])
+        depth_probs = (z.sign() * (1 - (-z.abs()).exp())).diff(dim=1) / -2
+        cells = frustum_cells(camera.position[None], lifted.rays[None, None, part], depths, grid)
+        table = Table.of(SplatTable.of(cells, grid.count))
+        totals += splat(depth_probs, torch.from_numpy(lifted.areas[part]), table)
+    return totals.T.reshape(2, *grid.shape).numpy()
+
+
+def _blind_ring(disparity: Disparity, camera: Camera, settings: MapSettings) -> Array:
+    """The ground below the picture, and all that is as near to the camera, at any bearing.
+
+    Where the picture's lower edge shows anything but ground, that may be the top of something that
+    stands there, so those bearings are left unseen.
     """
-    grid = surroundings.grid
+    grid = settings.grid
     offsets = grid.centres() - camera.position[:2]
     distances = np.linalg.norm(offsets, axis=-1)
-    pixels, in_view = camera.project_rays(
-        np.dstack([offsets, np.full(grid.shape, -camera.position[2])])
-    )
+    to_ground = np.dstack([offsets, np.full(grid.shape, -camera.position[2])])
+    pixels, in_view = camera.project_rays(to_ground)
     # Cameras that look at no ground nearby vouch for none.
-    widest = _WIDEST_BLIND_RING * surroundings.planner.vehicle.footprint.length
+    widest = _WIDEST_BLIND_RING * settings.planner.vehicle.footprint.length
     nearest = distances[in_view].min(initial=np.inf)
     if nearest > widest:
         return np.zeros(grid.shape, bool)
+
     width, height = camera.size
     columns = np.nan_to_num(pixels[..., 0], nan=-1).round()
     is_ahead = (columns >= 0) & (columns < width)
     below = is_ahead & (pixels[..., 1] > height - 0.5)
     rim = np.ones((2 * _RIM_CELLS + 1, 2 * _RIM_CELLS + 1), np.uint8)
     below = cv2.dilate(below.view(np.uint8), rim).view(bool)
-    doubted = (
-        is_ahead
-        & _doubted_columns(found, camera, surroundings)[columns.clip(0, width - 1).astype(int)]
-    )
+    doubted_columns = _doubted_columns(disparity, camera, settings)
+    doubted = is_ahead & doubted_columns[columns.clip(0, width - 1).astype(int)]
     return ((distances < nearest) | (below & (distances < widest))) & ~doubted
 
 
-def _doubted_columns(found: Disparity, camera: Camera, surroundings: Surroundings) -> Array:
-    """(width,) bool: the runs of columns whose lowest pixel is over the ground, or of unsure depth."""
+def _doubted_columns(disparity: Disparity, camera: Camera, settings: MapSettings) -> Array:
+    """(width,) bool: runs of columns whose lowest pixel is over the ground, or is uncertain."""
     width, height = camera.size
     columns = np.arange(width)
-    rows = height - 1 - np.isfinite(found.pixels[::-1]).argmax(axis=0)
+    rows = height - 1 - np.isfinite(disparity.pixels[::-1]).argmax(axis=0)
     rays = camera.rays(np.stack([columns, rows], axis=-1))
-    depth = found.depth[rows, columns]
+    depth = disparity.depth[rows, columns]
     above = camera.position[2] + depth * rays[:, 2] / (rays @ camera.rotation[:, 2])
-    doubted = (above > surroundings.step + _PITCH_ERROR * depth) | (
-        found.sigma[rows, columns] > _UNSURE_SIGMA
-    )
-    doubted &= columns > found.pixels[rows, columns]  # further left, the right camera has no view
+    is_raised = above > settings.step + _PITCH_ERROR * depth
+    is_uncertain = disparity.sigma[rows, columns] > _UNCERTAIN_SIGMA
+    in_right_view = columns > disparity.pixels[rows, columns]
+    doubted = (is_raised | is_uncertain) & in_right_view
     run = np.ones((1, 2 * (width // _LEAST_RUN) + 1), np.uint8)
     return cv2.morphologyEx(doubted[None].view(np.uint8), cv2.MORPH_OPEN, run)[0].view(bool)
 
 
-def plan_on(
-    result: Result,
-    found: Disparity,
-    surroundings: Surroundings,
-    speed: float,
-    goal: tuple[float, float] | None = None,
-) -> Plan:
-    """The plan that `bev plan` gives for the saved map, with the same settings."""
-    return surroundings.planner.plan(result, speed, goal=goal)
-
-
-def draw_stereo_plan(found: Disparity, result: Result, plan: Plan) -> Array:
-    assert found.pair is not None
-    paths = plan.candidates, plan.candidates_clear, plan.trajectory.poses
-    images = np.vstack(
-        [draw_plan_in_image(found.image, found.pair.aligned[0], *paths), draw_scalars(found.pixels)]
-    )
-    return side_by_side(
-        [images, draw_plan(dict(result), result.grid, *paths, max(len(images), 400))]
-    )
+def draw_stereo_plan(disparity: Disparity, result: Result, plan: Plan) -> Array:
+    """The plan in the left image, above the disparity; and beside them, on the map."""
+    assert disparity.pair is not None
+    paths = (plan.candidates, plan.candidates_clear, plan.trajectory.poses)
+    in_image = draw_plan_in_image(disparity.image, disparity.pair.aligned[0], *paths)
+    images = np.vstack([in_image, draw_scalars(disparity.pixels)])
+    on_map = draw_plan(dict(result), result.grid, *paths, max(len(images), 400))
+    return side_by_side([images, on_map])

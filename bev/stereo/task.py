@@ -13,6 +13,13 @@ from bev.viz.panels import side_by_side
 
 
 class DisparityTask(Task):
+    """Supervised disparity. With the residual r = |disparity - truth|, the terms are:
+
+    noise       r / sigma + log(sigma), the negative log-likelihood of a Laplace distribution
+    residual    log(1 + r)
+    volume      the cross-entropy of the cost volume's levels
+    """
+
     network: DisparityNet
 
     def __init__(self, network: DisparityNet, max_disparity: int) -> None:
@@ -20,22 +27,15 @@ class DisparityTask(Task):
         self._max_disparity = max_disparity
 
     def losses(self, batch: PairBatch) -> dict[str, Tensor]:
-        predicted, truth, largest = (
-            self._predict(batch),
-            -batch.flow[..., 0],
-            self._max_disparity - STRIDE,
-        )
+        predicted = self._predict(batch)
+        truth = -batch.flow[..., 0]  # (n, height, width)
+        largest = self._max_disparity - STRIDE
         known = (truth > -1) & (truth <= largest)
         residual = (predicted.disparity[:, 0] - truth.nan_to_num()).abs()
         log_sigma = predicted.log_sigma[:, 0].clamp(min=LEAST_LOG_SIGMA)
         # Four of a cell's pixels, so that a cell on an edge learns both of its sides.
-        samples = (
-            truth[:, 1::2, 1::2]
-            .unflatten(1, (-1, 2))
-            .unflatten(3, (-1, 2))
-            .transpose(2, 3)
-            .flatten(3)
-        )
+        blocks = truth[:, 1::2, 1::2].unflatten(1, (-1, 2)).unflatten(3, (-1, 2))
+        samples = blocks.transpose(2, 3).flatten(3)  # (n, height / 4, width / 4, 4)
         return {
             "noise": 0.3 * masked_mean(residual * (-log_sigma).exp() + log_sigma, known),
             # The noise excuses hard pixels, which are the ones that count as bad.

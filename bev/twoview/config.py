@@ -1,4 +1,4 @@
-"""The typed configs of the networks that take two images. Their defaults are the recipes of the shipped weights."""
+"""The augmentation settings of the networks that take two images."""
 
 from msgspec import Struct
 
@@ -15,9 +15,7 @@ class PairAugment(Struct, frozen=True):
     translate: Share = 0.2  # of the image's width, beyond what the crop leaves room for
     rotate: Amount = 17.0  # degrees either way
     zoom: tuple[Positive, Positive] = (0.9, 2.0)
-    relative: Amount = (
-        1.0  # scales the second image's own shift, turn and zoom, and its own colours
-    )
+    relative: Amount = 1.0  # scales the second image's own shift, rotation, zoom and colours
     noise: Share = 0.04  # the largest deviation, where white is 1
     contrast: Span = (-0.8, 0.4)
     colour: tuple[Positive, Positive] = (0.5, 2.0)  # a factor on each channel
@@ -30,7 +28,6 @@ class PairAugment(Struct, frozen=True):
             raise InputError(
                 "crop: the width and the height must be multiples of 32, and one of them over 64"
             )
-        if any(
-            not low <= high for low, high in (self.zoom, self.contrast, self.colour, self.gamma)
-        ):
+        spans = (self.zoom, self.contrast, self.colour, self.gamma)
+        if not all(low <= high for low, high in spans):
             raise InputError("zoom, contrast, colour and gamma are each [low, high]")

@@ -1,5 +1,6 @@
 """What runs a network of two images, and its onnxruntime form."""
 
+import math
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +13,8 @@ from bev.io.metadata import unstamp
 
 
 class PairEngine(Protocol):
+    """Runs a network of two images, with PyTorch or onnxruntime."""
+
     metadata: dict[str, str]
 
     def __call__(self, first: Array, second: Array, *settings: int) -> Array:
@@ -20,9 +23,9 @@ class PairEngine(Protocol):
 
 def padded(image: Array, size: Size) -> Array:
     """At the right and the bottom, so that no pixel moves."""
-    return cv2.copyMakeBorder(
-        image, 0, size[1] - image.shape[0], 0, size[0] - image.shape[1], cv2.BORDER_REPLICATE
-    )
+    below = size[1] - image.shape[0]
+    right = size[0] - image.shape[1]
+    return cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REPLICATE)
 
 
 def upscaled(size: Size, factor: float) -> Size:
@@ -32,11 +35,12 @@ def upscaled(size: Size, factor: float) -> Size:
 
 
 def rounded_up(size: Size, multiple: int) -> Size:
-    return -(-size[0] // multiple) * multiple, -(-size[1] // multiple) * multiple
+    width, height = (math.ceil(side / multiple) * multiple for side in size)
+    return width, height
 
 
 class ExportedPairEngine:
-    """An export has one size, to which smaller images are padded, and its settings are built in."""
+    """An export has one size, to which smaller images are padded. Its settings are built in."""
 
     def __init__(self, model: Path | bytes, kind: str) -> None:
         from bev.io.onnx_session import open_session
@@ -47,10 +51,12 @@ class ExportedPairEngine:
         self._size = tuple(self._session.get_inputs()[0].shape[1::-1])
 
     def __call__(self, first: Array, second: Array, *settings: int) -> Array:
-        (height, width), size = first.shape[:2], self._size
+        height, width = first.shape[:2]
+        size = self._size
         if width > size[0] or height > size[1]:
             raise InputError(
-                f"this export takes up to {size[0]} x {size[1]}; export with --size {width}x{height}"
+                f"this export takes up to {size[0]} x {size[1]}; "
+                f"export with --size {width}x{height}"
             )
         feed = {"first": padded(first, size), "second": padded(second, size)}
         return self._session.run(None, feed)[0][:, :height, :width]

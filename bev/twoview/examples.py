@@ -7,9 +7,8 @@ from bev.sim.cutouts import cutout_pair, dead_leaves, flying, sideways
 
 
 def example_pair(size: Size, stereo: bool) -> list[Array]:
+    """Two RGB images of cut-out shapes, always the same ones. With `stereo` they are rectified."""
     rng = np.random.default_rng(0)
-    return list(
-        cutout_pair(
-            [dead_leaves(rng) for _ in range(4)], size, sideways if stereo else flying, rng
-        )[:2]
-    )
+    textures = [dead_leaves(rng) for _ in range(4)]
+    first, second, _ = cutout_pair(textures, size, sideways if stereo else flying, rng)
+    return [first, second]

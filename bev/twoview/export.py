@@ -1,54 +1,91 @@
-"""Exporting the stereo or the flow network, checked against PyTorch before the file appears."""
+"""Exporting a network of two images, for one image size, as ONNX or ncnn."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from torch import Tensor, nn
 
-from bev.arrays import Size
+from bev.arrays import Array, Size, size_of
 from bev.errors import InputError
-from bev.export.checks import Exported, require_agreement
-from bev.flow.model import FlowModel
-from bev.io.files import new_folder, write_bytes
-from bev.stereo.disparity import StereoModel, search_range
-from bev.timing import median_milliseconds
+from bev.export.checks import Exported, Tolerance, require_export_name, write_ncnn, write_onnx
+from bev.export.ncnn_files import to_ncnn
+from bev.export.onnx_file import finish, to_onnx
+from bev.io.files import write_bytes
+from bev.nn.images import as_planes
 from bev.twoview.engine import ExportedPairEngine, rounded_up
 from bev.twoview.examples import example_pair
-from bev.twoview.export_graph import pair_ncnn, pair_onnx
 from bev.twoview.torch_engine import TorchPairEngine
 
-_TOLERANCE = 0.01  # pixels, on average: where two disparities tie, a rounding error picks the other
+# In pixels, and on average: where two disparities tie, a rounding error picks the other.
+_TOLERANCE = Tolerance(0.01, on_average=True)
+_SMALLEST_SIDE = 32
+_LARGEST_SIDE = 4096
+
+
+def require_exportable(out: Path, size: Size) -> None:
+    """Refuse a wrong name or size, before any weights are read."""
+    require_export_name(out)
+    if not all(_SMALLEST_SIDE <= side <= _LARGEST_SIDE for side in size):
+        raise InputError(f"{out}: give {_SMALLEST_SIDE} to {_LARGEST_SIDE} pixels a side")
 
 
 def export_pair(
-    kind: str, weights: str, out: Path, size: Size, max_disparity: int | None = None
+    engine: TorchPairEngine,
+    out: Path,
+    size: Size,
+    settings: tuple[int, ...] = (),
+    entries: Mapping[str, str] | None = None,
+    rectified: bool = False,
 ) -> Exported:
-    if out.suffix not in (".onnx", ".ncnn") or not all(32 <= side <= 4096 for side in size):
-        raise InputError(
-            f"{out}: name the export .onnx, or .ncnn for 32-bit ARM, and give 32 to 4096 pixels a side"
-        )
-    engine = (StereoModel if kind == "stereo" else FlowModel).load(weights, "cpu").engine
-    if not isinstance(engine, TorchPairEngine):
-        raise InputError(f"{weights} is already exported; give the weights that it was made from")
-    settings = (search_range(size, max_disparity),) if kind == "stereo" else ()
-    images = example_pair(rounded_up(size, engine.network.multiple), kind == "stereo")
-    metadata = {**engine.metadata, "size": json.dumps(images[0].shape[1::-1])}
-    metadata |= {"max_disparity": str(settings[0] - 4)} if settings else {}
-    expected = engine(images[0], images[1], *settings)
+    """Export the engine's network, checked against PyTorch on a generated pair.
+
+    Args:
+        size: The largest image that the export will take.
+        settings: The network's arguments after the two images. They are built in.
+        entries: More metadata.
+        rectified: Check on a stereo pair, not on one with free motion.
+    """
+    first, second = example_pair(rounded_up(size, engine.network.multiple), rectified)
+    metadata = {**engine.metadata, "size": json.dumps(size_of(first)), **(entries or {})}
+    kind = metadata["kind"]
+    expected = engine(first, second, *settings)
+
+    def convert(folder: Path) -> Array:
+        planes = [
+            np.ascontiguousarray(image.transpose(2, 0, 1), np.float32) for image in (first, second)
+        ]
+        actual, _ = to_ncnn(_FromPlanes(engine.network, settings), planes, folder / kind)
+        write_bytes(folder / "metadata.json", json.dumps(metadata).encode())
+        return np.abs(actual - expected)
+
     if out.suffix == ".ncnn":
-        with new_folder(out) as draft:
-            errors = np.abs(pair_ncnn(engine.network, images, settings, draft / kind) - expected)
-            require_agreement(errors.mean(), _TOLERANCE, out)
-            write_bytes(draft / "metadata.json", json.dumps(metadata).encode())
-        megabytes, milliseconds = sum(path.stat().st_size for path in out.iterdir()) / 1e6, None
-    else:
-        content = pair_onnx(engine.network, images, settings, metadata)
-        exported = ExportedPairEngine(content, kind)
-        errors = np.abs(exported(images[0], images[1]) - expected)
-        require_agreement(errors.mean(), _TOLERANCE, out)
-        write_bytes(out, content)
-        megabytes, milliseconds = (
-            len(content) / 1e6,
-            median_milliseconds(lambda: exported(images[0], images[1]), 0.5),
-        )
-    return Exported(float(errors.max()), float(errors.mean()), megabytes, milliseconds)
+        return write_ncnn(out, convert, _TOLERANCE)
+
+    inputs = {"first": first, "second": second}
+    graph = to_onnx(_FromPixels(engine.network, settings), inputs, [kind], free_axes={})
+    content = finish(graph, {}, metadata)
+    exported = ExportedPairEngine(content, kind)
+    errors = np.abs(exported(first, second) - expected)
+    return write_onnx(out, content, errors, _TOLERANCE, lambda: exported(first, second))
+
+
+class _FromPlanes(nn.Module):
+    """Two (1, 3, height, width) float images -> (1, 2, height, width)."""
+
+    def __init__(self, network: Any, settings: tuple[int, ...]) -> None:
+        super().__init__()
+        self.network = network
+        self._settings = settings
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return self.network.predict(first, second, *self._settings)
+
+
+class _FromPixels(_FromPlanes):
+    """Two (height, width, 3) uint8 images -> (2, height, width)."""
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return super().forward(as_planes(first[None]), as_planes(second[None]))[0]

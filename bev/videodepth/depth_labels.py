@@ -4,10 +4,9 @@ from contextlib import closing
 from pathlib import Path
 
 import cv2
-import lightning
 import numpy as np
 
-from bev.arrays import Array
+from bev.arrays import Array, Size
 from bev.datasets.dataset import Dataset
 from bev.datasets.depth_labels import write_depth_label
 from bev.errors import InputError, concerning
@@ -22,102 +21,125 @@ from bev.stereo import Disparity, StereoModel, StereoPair
 from bev.structures.frame import Frame
 from bev.training.loop import fit
 from bev.training.run import Run
+from bev.training.seeding import seeded
 from bev.videodepth.config import VideoConfig
-from bev.videodepth.masks import mask_of_boxes
-from bev.videodepth.model import DepthModel, Footing, network_size
-from bev.videodepth.task import FramePairs, Still, VideoTask
+from bev.videodepth.masks import mask_of_boxes, resized_mask
+from bev.videodepth.model import DepthMetadata, DepthModel, network_size
+from bev.videodepth.samples import FramePairs, PosedImage
+from bev.videodepth.task import VideoTask
 
-_LABEL_WIDTH = 320
-_SURE = 0.05  # of a disparity; stereo depth that is less sure than this is no label
-_TRAVEL = (0.3, 8.0)  # metres between two frames that teach depth
+_LABEL_WIDTH = 320  # pixels
+_LARGEST_SIGMA = 0.05  # as a share of the disparity; a less certain one is no label
+_OUTSIDE = -9  # a pixel coordinate that no image has
+_LEAST_TRAVEL = 0.3  # metres between two frames that teach depth
+_MOST_TRAVEL = 8.0
 _MOST_STEPS = 1500  # between two frames, to train on; all their images stay in memory
 
 
 def stereo_depth_labels(dataset: Dataset, indices: Array, left: str, right: str, out: Path) -> None:
-    """Labels for the left camera."""
+    """Fill the new folder `out` with the depth of the camera `left`, in the frames `indices`."""
     _refuse_unsafe_names(dataset, indices)
     model = StereoModel.load()
     pair = None
     with new_folder(out) as draft:
         for index in progress(indices, "Matching"):
             frame = dataset.frame(index)
-            cameras = tuple(frame.rig.subset([left, right])[name] for name in (left, right))
-            if left in frame.images and right in frame.images:
-                pair = pair if pair and pair.cameras == cameras else StereoPair(*cameras)
-                found = model.predict(frame.images[left], frame.images[right], pair)
-                write_depth_label(draft, left, frame.name, _in_raw_camera(found, pair))
+            rig = frame.rig.subset([left, right])
+            if left not in frame.images or right not in frame.images:
+                continue
+            if pair is None or pair.cameras != (rig[left], rig[right]):
+                pair = StereoPair(rig[left], rig[right])
+            disparity = model.predict(frame.images[left], frame.images[right], pair)
+            write_depth_label(draft, left, frame.name, _in_raw_camera(disparity, pair))
 
 
-def _in_raw_camera(found: Disparity, pair: StereoPair) -> Array:
-    raw, aligned = pair.cameras[0], pair.aligned[0]
+def _in_raw_camera(disparity: Disparity, pair: StereoPair) -> Array:
+    """The confident depths, as the unrectified left camera has them."""
+    aligned = pair.aligned[0]
+    raw = pair.cameras[0]
     raw = raw.resized(scaled(raw.size, min(_LABEL_WIDTH / raw.size[0], 1)))
     rays = raw.rays(pixel_grid(raw.size))
-    pixels = np.nan_to_num(aligned.project_rays(rays)[0], nan=-9).astype(np.float32)
-    sure = np.where(
-        found.sigma * found.depth < _SURE * aligned.focal * pair.baseline, found.depth, np.nan
+    pixels = np.nan_to_num(aligned.project_rays(rays)[0], nan=_OUTSIDE).astype(np.float32)
+
+    # sigma / disparity, where disparity = focal * baseline / depth
+    is_confident = (
+        disparity.sigma * disparity.depth < _LARGEST_SIGMA * aligned.focal * pair.baseline
     )
-    depth = cv2.remap(sure.astype(np.float32), pixels, None, cv2.INTER_NEAREST, borderValue=np.nan)
+    confident = np.where(is_confident, disparity.depth, np.nan).astype(np.float32)
+    depth = cv2.remap(confident, pixels, None, cv2.INTER_NEAREST, borderValue=np.nan)
     return depth * (rays @ raw.rotation[:, 2]) / (rays @ aligned.rotation[:, 2])
 
 
 def video_depth_labels(dataset: Dataset, indices: Array, config: VideoConfig, out: Path) -> None:
-    """One depth network learns from all the cameras' consecutive frames. The ego's poses give it metres."""
-    if (track := dataset.ego_poses()) is None:
+    """Fill the new folder `out` with every camera's depth, in the frames `indices`.
+
+    One network learns from all the cameras' consecutive frames. The ego's poses give it metres.
+    """
+    starts = _starts_of_steps(dataset, indices)
+    _refuse_unsafe_names(dataset, indices)
+    first_camera = next(iter(dataset.frame(starts[0]).rig.values()))
+    metadata = DepthMetadata(network_size(first_camera.size, config.pixels), grey=False, metres=1.0)
+    with new_folder(out) as draft:
+        samples = _frame_pairs(dataset, starts, metadata.size)
+        with seeded(config.seed):
+            task = VideoTask(config, freedom=0.0, has_masks=True)
+        trained_on = f"{dataset.root.resolve().name}, {len(samples)} pairs of frames"
+        with closing(Run(draft / "run")) as run:
+            fit(task, samples, config, run, metadata.entries(config, trained_on))
+
+        model = DepthModel(task.depth_net, metadata)
+        for index in progress(indices, "Labelling"):
+            frame = dataset.frame(index)
+            for name in _plain_cameras(frame):
+                size = frame.rig[name].size
+                label_size = scaled(size, metadata.size[0] / size[0])
+                image = resized(read_image(frame.images[name]), label_size)
+                write_depth_label(draft, name, frame.name, model.predict(image))
+
+
+def _starts_of_steps(dataset: Dataset, indices: Array) -> Array:
+    """The frames whose next one, in the same scene, lies a useful distance away."""
+    ego_poses = dataset.ego_poses()
+    if ego_poses is None:
         raise InputError(
             f"{dataset.root}: depth from video needs ego poses, as the nuScenes layout has"
         )
-    _refuse_unsafe_names(dataset, indices)
+    positions = ego_poses[1][:, :2]
     starts = indices[np.isin(indices + 1, indices)]
-    travel = np.linalg.norm(track[1][starts + 1, :2] - track[1][starts, :2], axis=1)
-    starts = starts[
-        (dataset.scenes[starts] == dataset.scenes[starts + 1])
-        & (travel > _TRAVEL[0])
-        & (travel < _TRAVEL[1])
-    ]
+    travel = np.linalg.norm(positions[starts + 1] - positions[starts], axis=1)
+    in_one_scene = dataset.scenes[starts] == dataset.scenes[starts + 1]
+    starts = starts[in_one_scene & (travel > _LEAST_TRAVEL) & (travel < _MOST_TRAVEL)]
     if not len(starts):
         raise InputError(
-            f"{dataset.root}: no two consecutive frames are {_TRAVEL[0]} to {_TRAVEL[1]} m apart"
+            f"{dataset.root}: no two consecutive frames are "
+            f"{_LEAST_TRAVEL} to {_MOST_TRAVEL} m apart"
         )
-    starts = starts[:: len(starts) // _MOST_STEPS + 1]
-    size = network_size(next(iter(dataset.frame(starts[0]).rig.values())).size, config.pixels)
-    stills: list[Still] = []
-    places = {}
-    with new_folder(out) as draft:
-        for index in progress(np.union1d(starts, starts + 1).tolist(), "Reading"):
-            frame, truth = dataset.frame(index), dataset.annotations(index)
-            for name in _plain_cameras(frame):
-                camera, places[index, name] = (
-                    frame.rig[name].moved(frame.exposure_poses[name]).resized(size),
-                    len(stills),
-                )
-                mobile = (
-                    resized(mask_of_boxes(frame, truth, name).view(np.uint8) * np.uint8(255), size)
-                    > 0
-                )
-                stills.append(Still(resized(read_image(frame.images[name]), size), camera, mobile))
-        chosen = set(starts.tolist())
-        pairs = [
-            (at, places[i + 1, name])
-            for (i, name), at in places.items()
-            if i in chosen and (i + 1, name) in places
-        ]
-        if not pairs:
-            raise InputError(f"{dataset.root}: depth from video needs pinhole or radtan cameras")
-        lightning.seed_everything(config.seed, verbose=False)
-        task, footing = VideoTask(config, 0.0, has_masks=True), Footing(size, False, 1.0)
-        metadata = footing.metadata(
-            config, f"{dataset.root.resolve().name}, {len(pairs)} pairs of frames"
-        )
-        with closing(Run(draft / "run")) as run:
-            fit(task, FramePairs(stills, pairs), config, run, metadata)
-        model = DepthModel(task.networks[0], footing)
-        for index in progress(indices, "Labelling"):
-            for name in _plain_cameras(frame := dataset.frame(index)):
-                small = resized(
-                    read_image(frame.images[name]),
-                    scaled(frame.rig[name].size, size[0] / frame.rig[name].size[0]),
-                )
-                write_depth_label(draft, name, frame.name, model.predict(small))
+    return starts[:: len(starts) // _MOST_STEPS + 1]
+
+
+def _frame_pairs(dataset: Dataset, starts: Array, size: Size) -> FramePairs:
+    """Each camera's image in a frame of `starts`, with its image in the next."""
+    images: list[PosedImage] = []
+    places = {}  # in `images`, by frame and camera
+    for index in progress(np.union1d(starts, starts + 1).tolist(), "Reading"):
+        frame = dataset.frame(index)
+        annotations = dataset.annotations(index)
+        for name in _plain_cameras(frame):
+            image = resized(read_image(frame.images[name]), size)
+            camera = frame.rig[name].moved(frame.exposure_poses[name]).resized(size)
+            mobile = resized_mask(mask_of_boxes(frame, annotations, name), size)
+            places[index, name] = len(images)
+            images.append(PosedImage(image, camera, mobile))
+
+    chosen = set(starts.tolist())
+    pairs = [
+        (place, places[index + 1, name])
+        for (index, name), place in places.items()
+        if index in chosen and (index + 1, name) in places
+    ]
+    if not pairs:
+        raise InputError(f"{dataset.root}: depth from video needs pinhole or radtan cameras")
+    return FramePairs(images, pairs)
 
 
 def _refuse_unsafe_names(dataset: Dataset, indices: Array) -> None:

@@ -1,14 +1,16 @@
-"""From the video of an unknown camera to its intrinsics, its path, depth maps and a depth network."""
+"""From the video of an unknown camera to its intrinsics, its path, depth maps and a depth network.
+
+Structure from motion (`sfm/`) finds the camera, its path and sparse points. The networks
+(`networks.py`) then learn dense depth by warping frames onto each other (`losses.py`).
+"""
 
 import json
 import math
 import time
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cv2
-import lightning
 import numpy as np
 import torch
 from msgspec import structs
@@ -18,277 +20,234 @@ from bev.datasets.clips import Clip
 from bev.errors import InputError, notice
 from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.lenses import Fisheye, make_lens
-from bev.geometry.poses import IDENTITY, invert, make_pose, mounted, quaternion_wxyz
-from bev.geometry.rig import Rig
+from bev.geometry.poses import IDENTITY, invert, make_pose
 from bev.geometry.warping import resized, scaled
-from bev.io.fields import write_scalars
+from bev.io.documents import to_yaml
 from bev.io.files import write_bytes
 from bev.io.images import read_image
-from bev.io.pictures import video_writer, write_picture
 from bev.progress import progress
 from bev.training.loop import fit
 from bev.training.run import Run
-from bev.videodepth.config import VideoConfig
-from bev.videodepth.masks import Masker
-from bev.videodepth.model import DepthModel, Footing, network_size
+from bev.training.seeding import seeded
+from bev.videodepth.config import CameraPriors, VideoConfig
+from bev.videodepth.masks import Masker, resized_mask
+from bev.videodepth.model import DepthMetadata, DepthModel, network_size
 from bev.videodepth.networks import TYPICAL_DEPTH
+from bev.videodepth.results import geometry_report, write_camera, write_depths, write_trajectory
+from bev.videodepth.samples import FramePairs, PosedImage, optics_of
 from bev.videodepth.sfm.ground import Ground, find_ground
-from bev.videodepth.sfm.reconstruct import (
-    LEAST_TURN,
-    Reconstruction,
-    plain_camera,
-    reconstruct,
-    widest_turn,
-)
+from bev.videodepth.sfm.reconstruct import Reconstruction, plain_camera, reconstruct
 from bev.videodepth.sfm.tracks import track_corners
-from bev.videodepth.task import FramePairs, Still, VideoTask, optics_of
-from bev.viz.fields import draw_scalars
+from bev.videodepth.task import VideoTask
 
 MAX_FRAMES = 2000
-_TRACKED_PIXELS = 640 * 360
-_SMALLEST_SIDE = 64
-_USEFUL_BASELINE, _LONGEST_GAP = (
-    0.03 * TYPICAL_DEPTH,
-    8,
-)  # a pair is this far apart, or this many frames
+_FEWEST_FRAMES = 3
+_SMALLEST_SIDE = 64  # pixels
+_TRACKED_PIXELS = 640 * 360  # the area at which corners are tracked
+# A frame's partner is the first that is this far away, rotated this much, or this many frames on.
+_USEFUL_BASELINE = 0.03 * TYPICAL_DEPTH
+_LARGEST_ROTATION = 0.2  # radians
+_LONGEST_GAP = 8
 _CORRECTION = 0.02  # the motion network's freedom, when the poses are adjusted already
+_WRITING_SECONDS = 0.04  # for a frame's depth map
+_LEAST_TRAINING = 0.25  # of a budget in minutes
 
 
-@dataclass(frozen=True)
-class Known:
-    """What the user can say about the camera."""
+@dataclass
+class _ShrunkClip:
+    """A clip in memory."""
 
-    camera: Camera | None = None
-    height: float | None = None  # metres above flat ground
-    speed: float | None = None  # the mean, in metres a second
+    images: list[Array] = field(default_factory=list)  # at the networks' size
+    masks: list[Array | None] = field(default_factory=list)
+    # Grey, with their masks, at the tracker's size.
+    greys: list[tuple[Array, Array | None]] = field(default_factory=list)
 
 
 def fit_video(
-    clip: Clip, run: Run, config: VideoConfig, known: Known, masker: Masker | None = None
+    clip: Clip, run: Run, config: VideoConfig, priors: CameraPriors, masker: Masker | None = None
 ) -> dict[str, Any]:
-    """Fills the run's folder, and returns the report that it also writes there."""
-    began, size = time.monotonic(), size_of(read_image(clip.images[0]))
-    _check(clip, size, config, known)
-    small, tracked = (
-        network_size(size, config.pixels),
-        scaled(size, min(math.sqrt(_TRACKED_PIXELS / math.prod(size)), 1)),
-    )
-    images, masks, greys = _read(clip, size, small, tracked, masker)
-    scene = ground = metres = None
-    if config.geometry:
-        given = known.camera and known.camera.resized(tracked)
-        scene = reconstruct(track_corners(greys), len(images), tracked, given)
-        if not scene.has_parallax:
-            notice("The camera turns or stands, but hardly travels: its depth is a guess.")
-        scene = scene.scaled(TYPICAL_DEPTH / scene.typical_depth)
-        ground = find_ground(scene) if known.height else None
-        metres = _metres(scene, ground, known, clip)
-    stills, pairs = _stills(images, masks, scene, known.camera or plain_camera(size))
+    """Fill the run's folder with the weights, the camera, its path and depth maps.
 
-    if (
-        minutes := config.train.minutes
-    ):  # the budget is for the whole job; writing the maps takes about 40 ms a frame
-        left = minutes - (time.monotonic() - began + 0.04 * len(images)) / 60
-        config = structs.replace(
-            config, train=structs.replace(config.train, minutes=max(left, minutes / 4))
+    Args:
+        priors: What is known of the camera. Its height or its speed gives metres.
+        masker: Says what may be moving. Without it, everything is taken to be still.
+
+    Returns:
+        The contents of report.json.
+    """
+    began = time.monotonic()
+    size = size_of(read_image(clip.images[0]))
+    _check_clip(clip, size)
+    _check_priors(priors, clip, size, config)
+    shrunk = _read(clip, size, network_size(size, config.pixels), masker)
+
+    scene = _structure_from_motion(shrunk, priors.camera) if config.geometry else None
+    ground = find_ground(scene) if scene and priors.height else None
+    metres = _metres_per_unit(scene, ground, priors, clip) if scene else None
+    frames = _posed_images(shrunk, scene, priors.camera or plain_camera(size))
+    metadata = DepthMetadata(size_of(shrunk.images[0]), _is_grey(shrunk.images), metres)
+
+    recipe = _with_time_left(config, time.monotonic() - began, len(frames))
+    with seeded(config.seed):
+        task = VideoTask(
+            config,
+            freedom=_CORRECTION if scene else 1.0,
+            has_masks=masker is not None,
+            learns_optics=not (scene or priors.camera),
         )
-    lightning.seed_everything(config.seed, verbose=False)
-    task = VideoTask(
-        config, _CORRECTION if scene else 1.0, masker is not None, not (scene or known.camera)
-    )
-    footing = Footing(small, all(np.ptp(image, axis=2).mean() < 1 for image in images[::8]), metres)
-    effort = fit(
-        task,
-        FramePairs(stills, pairs),
-        config,
-        run,
-        footing.metadata(config, f"{len(images)} frames"),
-    )
+    samples = FramePairs(frames, _training_pairs(frames, _LONGEST_GAP if scene else 1))
+    entries = metadata.entries(config, f"{len(frames)} frames", minutes=recipe.train.minutes)
+    effort = fit(task, samples, recipe, run, entries)
+    # The loop stored its own share of the time. This is what the user asked for.
+    write_bytes(run.folder / "config.yaml", to_yaml(config))
 
-    camera, poses = (
-        (scene.camera, scene.world_from_camera) if scene else _learned(task.eval().cpu(), stills)
-    )
-    camera, poses = (
-        known.camera or camera.resized(size),
-        make_pose(poses[:, :3, :3], poses[:, :3, 3] * (metres or 1)),
-    )
-    report = _report(camera, poses, scene, known) | {"steps": effort.steps}
-    _write_geometry(
-        run.folder,
-        clip,
-        camera if report["intrinsics"] != "undetermined" else None,
-        poses,
-        ground,
-        known,
-    )
-    write_depths(DepthModel(task.networks[0], footing), clip, run.folder)
+    if scene:
+        camera = scene.camera
+        poses = scene.world_from_camera
+    else:
+        camera, poses = _learned_geometry(task.eval().cpu(), frames)
+    camera = priors.camera or camera.resized(size)
+    poses = make_pose(poses[:, :3, :3], poses[:, :3, 3] * (metres or 1))
+
+    report = geometry_report(camera, poses, scene, priors) | {"steps": effort.steps}
+    write_trajectory(run.folder / "trajectory.txt", poses, clip.times)
+    if report["intrinsics"] != "undetermined":
+        write_camera(run.folder / "camera.yaml", camera, priors.height, ground)
+    write_depths(DepthModel(task.depth_net, metadata), clip, run.folder)
     write_bytes(run.folder / "report.json", json.dumps(report, indent=1).encode())
     return report
 
 
-def _check(clip: Clip, size: Size, config: VideoConfig, known: Known) -> None:
-    if len(clip.images) > MAX_FRAMES:
-        step = -(-len(clip.images) // MAX_FRAMES)
+def _check_clip(clip: Clip, size: Size) -> None:
+    count = len(clip.images)
+    if count > MAX_FRAMES:
         raise InputError(
-            f"{len(clip.images)} frames are over the limit of {MAX_FRAMES}; cut the clip, or give --every {step}"
+            f"{count} frames are over the limit of {MAX_FRAMES}; "
+            f"cut the clip, or give --every {math.ceil(count / MAX_FRAMES)}"
         )
-    if len(clip.images) < 3 or min(size) < _SMALLEST_SIDE:
+    if count < _FEWEST_FRAMES or min(size) < _SMALLEST_SIDE:
         raise InputError(
-            f"a clip needs at least 3 frames, of at least {_SMALLEST_SIDE} pixels a side"
+            f"a clip needs at least {_FEWEST_FRAMES} frames, "
+            f"of at least {_SMALLEST_SIDE} pixels a side"
         )
-    given = [value for value in (known.height, known.speed) if value is not None]
-    if (
-        len(given) > 1
-        or not all(0 < value < 1000 for value in given)
-        or (given and not config.geometry)
-    ):
+
+
+def _check_priors(priors: CameraPriors, clip: Clip, size: Size, config: VideoConfig) -> None:
+    scales = [value for value in (priors.height, priors.speed) if value is not None]
+    if scales and not (len(scales) == 1 and 0 < scales[0] < 1000 and config.geometry):
         raise InputError(
             "give one positive --height or --speed, not both, and not with geometry=false"
         )
-    if known.speed and clip.times is None:
+    if priors.speed and clip.times is None:
         raise InputError("--speed needs the frames' times; give --fps")
-    if known.camera and (known.camera.size != size or isinstance(known.camera.lens, Fisheye)):
+    camera = priors.camera
+    if camera and (camera.size != size or isinstance(camera.lens, Fisheye)):
         raise InputError(
-            f"the given camera must be a pinhole or radtan one of the frames' size, {size[0]} x {size[1]}"
+            "the given camera must be a pinhole or radtan one of the frames' size, "
+            f"{size[0]} x {size[1]}"
         )
 
 
-def _read(
-    clip: Clip, size: Size, small: Size, tracked: Size, masker: Masker | None
-) -> tuple[list[Array], list[Array | None], list[tuple[Array, Array | None]]]:
-    """Images and masks at the networks' size, and grey ones with masks at the tracker's."""
-    images, masks, greys = [], [], []
+def _read(clip: Clip, size: Size, small: Size, masker: Masker | None) -> _ShrunkClip:
+    tracked = scaled(size, min(math.sqrt(_TRACKED_PIXELS / math.prod(size)), 1))
+    shrunk = _ShrunkClip()
     for number, source in enumerate(progress(clip.images, "Reading")):
-        if (image := read_image(source)).shape[1::-1] != size:
+        image = read_image(source)
+        if size_of(image) != size:
             raise InputError(
                 f"frame {clip.names[number]} is not {size[0]} x {size[1]}, as the first is"
             )
-        mask = None if masker is None else masker(number, image).view(np.uint8) * np.uint8(255)
-        images.append(resized(image, small))
-        masks.append(None if mask is None else resized(mask, small) > 0)
-        greys.append(
-            (
-                resized(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), tracked),
-                None if mask is None else resized(mask, tracked),
-            )
-        )
-    return images, masks, greys
+        grey = resized(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), tracked)
+        shrunk.images.append(resized(image, small))
+        if masker is None:
+            shrunk.masks.append(None)
+            shrunk.greys.append((grey, None))
+        else:
+            mask = masker(number, image)
+            shrunk.masks.append(resized_mask(mask, small))
+            shrunk.greys.append((grey, resized_mask(mask, tracked).view(np.uint8)))
+    return shrunk
 
 
-def _metres(scene: Reconstruction, ground: Ground | None, known: Known, clip: Clip) -> float | None:
-    if ground and known.height:
-        return known.height / ground.height
-    if known.speed and clip.times is not None:
+def _is_grey(images: list[Array]) -> bool:
+    return all(np.ptp(image, axis=2).mean() < 1 for image in images[::8])
+
+
+def _structure_from_motion(shrunk: _ShrunkClip, camera: Camera | None) -> Reconstruction:
+    """In the networks' scale."""
+    size = size_of(shrunk.greys[0][0])
+    given = camera.resized(size) if camera else None
+    scene = reconstruct(track_corners(shrunk.greys), len(shrunk.greys), size, given)
+    if not scene.has_parallax:
+        notice("The camera turns or stands, but hardly travels: its depth is a guess.")
+    return scene.scaled(TYPICAL_DEPTH / scene.typical_depth)
+
+
+def _metres_per_unit(
+    scene: Reconstruction, ground: Ground | None, priors: CameraPriors, clip: Clip
+) -> float | None:
+    if ground and priors.height:
+        return priors.height / ground.height
+    if priors.speed and clip.times is not None:
         if not scene.has_parallax:
             raise InputError("--speed cannot give the scale: the camera is not seen to travel")
         length = np.linalg.norm(np.diff(scene.world_from_camera[:, :3, 3], axis=0), axis=1).sum()
-        return float(known.speed * (clip.times[-1] - clip.times[0]) / length)
+        return float(priors.speed * (clip.times[-1] - clip.times[0]) / length)
     return None
 
 
-def _stills(
-    images: list[Array], masks: list[Array | None], scene: Reconstruction | None, fallback: Camera
-) -> tuple[list[Still], list[tuple[int, int]]]:
-    count, camera = len(images), (scene.camera if scene else fallback).resized(size_of(images[0]))
-    poses = scene.world_from_camera if scene else np.tile(IDENTITY, (count, 1, 1))
-    points = (
-        np.split(scene.points, np.searchsorted(scene.sightings.frames, range(1, count)))
-        if scene
-        else [None] * count
-    )
-    stills = [
-        Still(images[i], replace(camera, ego_from_camera=poses[i]), masks[i], points[i])
-        for i in range(count)
-    ]
+def _posed_images(
+    shrunk: _ShrunkClip, scene: Reconstruction | None, guess: Camera
+) -> list[PosedImage]:
+    """Without a scene, every frame has the guessed camera, at the origin."""
+    count = len(shrunk.images)
+    camera = (scene.camera if scene else guess).resized(size_of(shrunk.images[0]))
+    frames = []
+    for index in range(count):
+        pose = scene.world_from_camera[index] if scene else IDENTITY
+        points = scene.points_in(index) if scene else None
+        posed = replace(camera, ego_from_camera=pose)
+        frames.append(PosedImage(shrunk.images[index], posed, shrunk.masks[index], points))
+    return frames
+
+
+def _training_pairs(frames: list[PosedImage], longest_gap: int) -> list[tuple[int, int]]:
+    """Each frame, with the first later one that shows enough parallax."""
+    poses = [frame.camera.ego_from_camera for frame in frames]
     pairs = []
-    for first in range(count - 1):
-        for second in range(first + 1, min(first + 1 + (_LONGEST_GAP if scene else 1), count)):
+    for first in range(len(poses) - 1):
+        for second in range(first + 1, min(first + 1 + longest_gap, len(poses))):
             relative = invert(poses[first]) @ poses[second]
-            if np.linalg.norm(relative[:3, 3]) > _USEFUL_BASELINE or relative[2, 2] < math.cos(0.2):
+            has_baseline = np.linalg.norm(relative[:3, 3]) > _USEFUL_BASELINE
+            if has_baseline or relative[2, 2] < math.cos(_LARGEST_ROTATION):
                 break
         pairs.append((first, second))
-    return stills, pairs
+    return pairs
+
+
+def _with_time_left(config: VideoConfig, seconds_spent: float, frames: int) -> VideoConfig:
+    """A budget in minutes is for the whole job, and training gets what the rest leaves."""
+    minutes = config.train.minutes
+    if not minutes:
+        return config
+    left = minutes - (seconds_spent + _WRITING_SECONDS * frames) / 60
+    train = structs.replace(config.train, minutes=max(left, _LEAST_TRAINING * minutes))
+    return structs.replace(config, train=train)
 
 
 @torch.no_grad()
-def _learned(task: VideoTask, stills: list[Still]) -> tuple[Camera, Array]:
-    """The camera and its path, as the motion network alone has them."""
-    pairs, poses = (
-        FramePairs(stills, [(index, index + 1) for index in range(len(stills) - 1)]),
-        [np.eye(4)],
-    )
+def _learned_geometry(task: VideoTask, frames: list[PosedImage]) -> tuple[Camera, Array]:
+    """The camera and its (frames, 4, 4) path, as the motion network alone has them."""
+    pairs = FramePairs(frames, _training_pairs(frames, longest_gap=1))
+    poses = [np.eye(4)]
     for index in range(len(pairs)):
         motion = task.motion(pairs.collate([pairs.draw(index, np.random.default_rng(0))]))
-        shift = (motion.translation - motion.residual)[0, :, 0, 0]
-        poses.append(poses[-1] @ invert(make_pose(motion.rotation[0].numpy(), shift.numpy())))
-    *intrinsics, k1, k2 = (
-        task.networks[1].optics(torch.from_numpy(optics_of(stills[0].camera))[None])[0].tolist()
-    )
-    return Camera(
-        stills[0].camera.size,
-        intrinsic_matrix(*intrinsics),
-        lens=make_lens("radtan", (k1, k2, 0, 0)),
-    ), np.stack(poses)
+        translation = (motion.translation - motion.residual)[0, :, 0, 0]
+        next_from_this = make_pose(motion.rotation[0].numpy(), translation.numpy())
+        poses.append(poses[-1] @ invert(next_from_this))
 
-
-def _report(
-    camera: Camera, poses: Array, scene: Reconstruction | None, known: Known
-) -> dict[str, Any]:
-    turn = widest_turn(poses)
-    is_determined = scene.is_determined if scene else turn >= LEAST_TURN
-    status = "given" if known.camera else "estimated" if is_determined else "undetermined"
-    values = [
-        None if status == "undetermined" else float(f"{value:.6g}") for value in optics_of(camera)
-    ]
-    return dict(zip(("fx", "fy", "cx", "cy", "k1", "k2"), values, strict=True)) | {
-        "intrinsics": status,
-        "focal_deviation": scene.focal_deviation if scene and status == "estimated" else None,
-        "turn_degrees": turn,
-        "scale": "metres, from the height"
-        if known.height
-        else "metres, from the speed"
-        if known.speed
-        else "none",
-        "size": camera.size,
-        "frames": len(poses),
-    }
-
-
-def _write_geometry(
-    out: Path, clip: Clip, camera: Camera | None, poses: Array, ground: Ground | None, known: Known
-) -> None:
-    lines = ["# timestamp tx ty tz qx qy qz qw"]
-    for seconds, pose in zip(
-        range(len(poses)) if clip.times is None else clip.times, poses, strict=True
-    ):
-        w, *axis = quaternion_wxyz(pose)
-        lines.append(" ".join(f"{value:.6f}" for value in (seconds, *pose[:3, 3], *axis, w)))
-    write_bytes(out / "trajectory.txt", "\n".join([*lines, ""]).encode())
-    if camera:
-        tilt = (
-            (math.asin(ground.down[2]), math.atan2(ground.down[0], ground.down[1]))
-            if ground
-            else (0.0, 0.0)
-        )
-        Rig(
-            {
-                "camera": replace(
-                    camera, ego_from_camera=mounted((0, 0, known.height or 0), 0, *tilt)
-                )
-            }
-        ).save(out / "camera.yaml")
-
-
-def write_depths(model: DepthModel, clip: Clip, out: Path) -> None:
-    """Write depth/FRAME.png, preview.mp4 and preview.jpg."""
-    with video_writer(out / "preview.mp4", 10) as append:
-        for number, name in enumerate(progress(clip.names, "Writing depth")):
-            depth = model.predict(image := read_image(clip.images[number]))
-            write_scalars(out / "depth" / f"{name}.png", np.where(depth < 255, depth, np.nan))
-            size = scaled(size_of(image), min(640 / image.shape[1], 1))
-            nearness = draw_scalars(
-                (model.footing.metres or 1) / resized(depth, size), 3 / TYPICAL_DEPTH
-            )
-            append(picture := np.vstack([resized(image, size), nearness]))
-            if number == len(clip.names) // 2:
-                write_picture(out / "preview.jpg", picture)
+    guess = frames[0].camera
+    optics = task.motion_net.optics(torch.from_numpy(optics_of(guess))[None])
+    fx, fy, cx, cy, k1, k2 = optics[0].tolist()
+    lens = make_lens("radtan", (k1, k2, 0, 0))
+    return Camera(guess.size, intrinsic_matrix(fx, fy, cx, cy), lens=lens), np.stack(poses)

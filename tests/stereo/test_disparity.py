@@ -20,7 +20,7 @@ from bev.sim.things import PART, Thing
 from bev.sim.world import World
 from bev.stereo import Disparity, StereoModel, StereoPair, find_targets
 from bev.stereo.network import _hidden_from_the_right
-from bev.stereo.obstacle_map import SURROUNDINGS, StereoMapper, plan_on, stereo_map
+from bev.stereo.obstacle_map import PRESETS, StereoMapper, stereo_map
 from tools.stereo_ranging import PAIR, trials
 
 
@@ -115,7 +115,7 @@ def test_the_network_ranges_targets_too(model):
     ("vehicle", "height", "wall", "speed"), [("car", 1.6, 16.0, 5.0), ("robot", 0.25, 1.6, 0.4)]
 )
 def test_a_wall_is_an_obstacle_and_what_it_hides_is_unknown(vehicle, height, wall, speed, tmp_path):
-    pair, surroundings = abreast(height, height / 3, x=0.1), SURROUNDINGS[vehicle]
+    pair, settings = abreast(height, height / 3, x=0.1), PRESETS[vehicle]
     camera, (rows, _) = pair.aligned[0], np.indices((192, 480))
     below = (rows - camera.intrinsics[1, 2]) / camera.focal
     depth = np.minimum(height / np.maximum(below, 1e-6), wall - 0.1).astype(np.float32)
@@ -125,7 +125,7 @@ def test_a_wall_is_an_obstacle_and_what_it_hides_is_unknown(vehicle, height, wal
         np.full_like(depth, 0.2),
         pair,
     )
-    result = stereo_map(found, surroundings)
+    result = stereo_map(found, settings)
 
     def most_likely(x, y=0.0):
         return max(
@@ -138,12 +138,12 @@ def test_a_wall_is_an_obstacle_and_what_it_hides_is_unknown(vehicle, height, wal
         *(most_likely(wall * share) for share in (-0.1, 0.7, 1, 1.4)),
         most_likely(0.2 * wall, 0.6 * wall),
     ] == expected
-    plan = plan_on(result, found, surroundings, speed)
+    plan = settings.planner.plan(result, speed)
     assert (
         plan.clear
         and wall / 4
         < plan.trajectory.poses[-1, 0]
-        < wall - surroundings.planner.vehicle.footprint.front
+        < wall - settings.planner.vehicle.footprint.front
     )
 
     unknown = result["unknown"] > 0.5
@@ -152,7 +152,7 @@ def test_a_wall_is_an_obstacle_and_what_it_hides_is_unknown(vehicle, height, wal
         and (occupancy_grid(result).data[unknown.T.ravel()] == -1).all()
     )
     result.save(tmp_path / "map.npz")
-    again = surroundings.planner.plan(bev.Result.load(tmp_path / "map.npz"), speed)
+    again = settings.planner.plan(bev.Result.load(tmp_path / "map.npz"), speed)
     assert again.clear and (again.trajectory.poses == plan.trajectory.poses).all()
 
 
@@ -179,8 +179,8 @@ def test_a_crate_nearer_than_the_nearest_ground_is_not_driven_into(model, x):
     images = [
         render(with_a_crate(scene, x) if x else scene, camera).image for camera in pair.cameras
     ]
-    found, result = StereoMapper(model, SURROUNDINGS["car"]).map(*images, pair, upscale=1)
-    travel = plan_on(result, found, SURROUNDINGS["car"], 2.0).trajectory.poses[-1, 0]
+    _, result = StereoMapper(model, PRESETS["car"]).map(*images, pair, upscale=1)
+    travel = PRESETS["car"].planner.plan(result, 2.0).trajectory.poses[-1, 0]
     assert result.cameras == ("left", "right") and (travel < 0.5 if x else travel > 10)
 
 
@@ -191,11 +191,11 @@ def test_a_pair_with_a_black_or_a_frozen_camera_sees_nothing(model):
         [render(scene, each.moved(planar_pose(x, 0, 0))).image for each in pair.cameras]
         for x in (0, 3, 6)
     )
-    mapper = StereoMapper(model, SURROUNDINGS["car"])
+    mapper = StereoMapper(model, PRESETS["car"])
     stream = [before, before, (after[0], before[1]), later, (later[0], 0 * later[1])]
     results = [mapper.map(*images, pair, upscale=1)[1] for images in stream]
     assert [bool(result.seen.any()) for result in results] == [True, True, False, True, False]
-    assert not SURROUNDINGS["car"].planner.plan(results[-1], 2.0).clear
+    assert not PRESETS["car"].planner.plan(results[-1], 2.0).clear
 
 
 def test_a_kitti_pair_becomes_a_map_and_a_path(shared, cli, tmp_path):

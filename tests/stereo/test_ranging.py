@@ -44,9 +44,7 @@ def test_a_rectified_point_keeps_its_row_and_triangulates(seed):
 def test_rectified_images_show_a_target_in_one_row():
     left, right = (
         find_circles(image)[0].centre
-        for image in PAIR.align(
-            *photographs([Card.target(mounted((1, 0.3, 1.4), 0), 0.1)])
-        )
+        for image in PAIR.align(*photographs([Card.target(mounted((1, 0.3, 1.4), 0), 0.1)]))
     )
     assert abs(left.imag - right.imag) < 0.1 and (left - right).real == pytest.approx(
         0.06 * PAIR.rectified[0].focal, rel=0.01

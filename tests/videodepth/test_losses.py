@@ -14,7 +14,7 @@ from bev.sim.render import render
 from bev.sim.world import World
 from bev.videodepth.losses import consistency_losses, warp
 from bev.videodepth.networks import Motion
-from bev.videodepth.task import optics_of
+from bev.videodepth.samples import optics_of
 
 CAMERA = Camera(
     (320, 128),

@@ -5,15 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from bev.arrays import Array
-from bev.stereo.ranging.ellipses import Edge, Ellipse, refine, rough_ellipses
+from bev.stereo.ranging.ellipses import Edge, refine, rough_ellipses
 
-SCORE_FLOOR, _EDGE_FLOOR = 0.85, 0.75
+SCORE_FLOOR = 0.85  # of a target
+_EDGE_FLOOR = 0.75  # the same, of each of its edges
 SCORE_SLACK = 0.05  # the threshold lies this share under the best target's score
-_PRINTED_CONTRAST, _PLAIN_CONTRAST = 0.25, 0.08
+_PRINTED_CONTRAST = 0.25
+_PLAIN_CONTRAST = 0.08
+_THINNEST_RING = 0.92  # its inner radius over its outer
 
 
 @dataclass(frozen=True)
 class Circles:
+    """A nest of concentric edges, as one camera sees it."""
+
     edges: list[Edge]  # from the outside in
 
     @property
@@ -23,61 +28,53 @@ class Circles:
 
     @property
     def centre(self) -> complex:
+        """The innermost ellipse's, as u + iv."""
         return self.edges[-1].ellipse.centre
 
 
 def find_circles(grey: Array, plain: bool = False) -> list[Circles]:
-    """Nests of two or more edges, best first. `plain` also takes single circles, and fainter ones."""
-    rough = rough_ellipses(grey, nested=not plain)
-    least = _PLAIN_CONTRAST if plain else _PRINTED_CONTRAST
+    """Nests of two or more edges, best first. `plain` also takes single and fainter circles."""
+    least_contrast = _PLAIN_CONTRAST if plain else _PRINTED_CONTRAST
     edges = [
         edge
-        for edge in refine(grey, rough)
-        if abs(edge.contrast) >= least and edge.score >= _EDGE_FLOOR
+        for edge in refine(grey, rough_ellipses(grey, nested=not plain))
+        if abs(edge.contrast) >= least_contrast and edge.score >= _EDGE_FLOOR
     ]
-    found = [
-        Circles(_alternating([edges[index] for index in nest]))
-        for nest in _nests([edge.ellipse for edge in edges])
-    ]
-    found = sorted(
-        (each for each in found if plain or len(each.edges) > 1), key=lambda each: -each.score
-    )
-    if plain or not found:
-        return found  # everyday round things differ too much for the best one to set a threshold
-    threshold = max((1 - SCORE_SLACK) * found[0].score, SCORE_FLOOR)
-    return [each for each in found if each.score >= threshold]
+    nests = [Circles(_alternating(group)) for group in _concentric_groups(edges)]
+    nests = [nest for nest in nests if plain or len(nest.edges) > 1]
+    nests.sort(key=lambda nest: -nest.score)
+    if plain or not nests:
+        return nests  # everyday round things differ too much for the best one to set a threshold
+    threshold = max((1 - SCORE_SLACK) * nests[0].score, SCORE_FLOOR)
+    return [nest for nest in nests if nest.score >= threshold]
 
 
-def _nests(ellipses: list[Ellipse]) -> list[list[int]]:
-    """Groups with about the same centre and shape, each from the largest down."""
-    centres, stretches = (
-        np.array([(each.centre, each.stretch) for each in ellipses]).reshape(-1, 2).T
-    )
-    radii, free, nests = (
-        np.array([each.radius for each in ellipses]),
-        np.ones(len(ellipses), bool),
-        [],
-    )
+def _concentric_groups(edges: list[Edge]) -> list[list[Edge]]:
+    """Those with about the same centre and shape, each group from the largest down."""
+    centres = np.array([edge.ellipse.centre for edge in edges])
+    stretches = np.array([edge.ellipse.stretch for edge in edges])
+    radii = np.array([edge.ellipse.radius for edge in edges])
     order = np.argsort(-radii)
+    free = np.ones(len(edges), bool)
+    groups = []
     for outer in order:
-        if free[outer]:
-            same_centre = np.abs(centres - centres[outer]) < 0.7 + 0.09 * radii[outer]
-            members = (
-                free & same_centre & (np.abs(stretches - stretches[outer]) < 0.15 + 1.2 / radii)
-            )
-            members[outer] = True
-            nests.append(order[members[order]].tolist())
-            free &= ~members
-    return nests
+        if not free[outer]:
+            continue
+        same_centre = np.abs(centres - centres[outer]) < 0.7 + 0.09 * radii[outer]
+        same_shape = np.abs(stretches - stretches[outer]) < 0.15 + 1.2 / radii
+        members = free & same_centre & same_shape
+        members[outer] = True
+        groups.append([edges[index] for index in order[members[order]]])
+        free &= ~members
+    return groups
 
 
 def _alternating(edges: list[Edge]) -> list[Edge]:
     """Rings are dark and light in turn, and wider than a line."""
     kept = edges[:1]
     for edge in edges[1:]:
-        if (
-            edge.contrast * kept[-1].contrast < 0
-            and edge.ellipse.radius < 0.92 * kept[-1].ellipse.radius
-        ):
+        outer = kept[-1]
+        alternates = edge.contrast * outer.contrast < 0
+        if alternates and edge.ellipse.radius < _THINNEST_RING * outer.ellipse.radius:
             kept.append(edge)
     return kept

@@ -8,32 +8,26 @@ import numpy as np
 from bev.arrays import Array
 from bev.errors import concerning
 from bev.io.images import ImageSource, read_image
-from bev.stereo.disparity import StereoModel
+from bev.stereo.disparity import Disparity, StereoModel
 from bev.stereo.pair import StereoPair
 from bev.stereo.ranging.circles import Circles, find_circles
-from bev.stereo.ranging.ellipses import Ellipse
+from bev.stereo.ranging.matching import RectifiedNest, match_nests, rectify_nests, shared_edges
 
 _CALIBRATION_NOISE = 0.02  # pixels of disparity that no amount of edge removes
+_SLOPE_DEVIATION = 0.3  # the prior on the slope in `_true_centre`
+_SEARCH_MARGIN = 16  # pixels of disparity beyond the nearest target's
 
 
 @dataclass(frozen=True)
 class Target:
-    xyz: tuple[float, float, float]  # metres, in the left camera's own, unrectified frame
+    """A target that both cameras see. Lengths are in metres."""
+
+    xyz: tuple[float, float, float]  # in the left camera's own, unrectified frame
     distance: float  # from the line through the two optical centres
-    sigma: float  # the standard deviation of `distance` from image noise; the calibration's own error adds to it
+    sigma: float  # its standard deviation from image noise; the calibration's own error adds to it
     score: float  # 0 to 1
     left: Circles  # in the raw images
     right: Circles
-
-
-@dataclass(frozen=True)
-class _Seen:
-    """A nest in rectified pixels. Each array has an entry for each edge."""
-
-    circles: Circles
-    centres: Array
-    half_heights: Array  # unlike a width, the same in both rectified images
-    variances: Array  # of a centre's coordinates
 
 
 def find_targets(
@@ -43,135 +37,62 @@ def find_targets(
     plain: bool = False,
     network: StereoModel | None = None,
 ) -> list[Target]:
-    """From raw images, best first. `plain` also takes single circles. `network` ranges by its disparity instead."""
-    sides = []
-    for side, (source, camera) in enumerate(zip((left, right), pair.cameras, strict=True)):
-        with concerning(("left", "right")[side] + " camera"):
-            grey = cv2.cvtColor(read_image(source, camera.size), cv2.COLOR_RGB2GRAY)
-        sides.append(_rectified(find_circles(grey, plain), pair, side))
-    targets = [
-        _measure(first, second, pair)
-        for first, second in _match(sides[0], sides[1], pair.rectified[0].focal)
-    ]
+    """Find concentric circles in both images, match them, and triangulate. The best comes first.
+
+    Args:
+        left, right: Raw images, as files or RGB arrays.
+        plain: Also take single circles.
+        network: Range by its dense disparity, not by the circles' centres.
+    """
+    with concerning("left camera"):
+        lefts = _nests_in(left, pair, side=0, plain=plain)
+    with concerning("right camera"):
+        rights = _nests_in(right, pair, side=1, plain=plain)
+    matches = match_nests(lefts, rights, pair.rectified[0].focal)
+    targets = [_triangulated(first, second, pair) for first, second in matches]
     if network and targets:
         targets = _by_network(targets, left, right, pair, network)
-    return sorted(
-        targets, key=lambda target: (-round(target.score, 2), target.sigma / target.distance)
-    )
+    return sorted(targets, key=lambda each: (-round(each.score, 2), each.sigma / each.distance))
 
 
-def _rectified(found: list[Circles], pair: StereoPair, side: int) -> list[_Seen]:
-    """Only the edge points are rectified: that is quicker than a whole image, and blurs nothing."""
-    outlines = [edge.points for circles in found for edge in circles.edges]
-    if not outlines:
-        return []
-    pixels = pair.rectify_pixels(side, np.concatenate(outlines)[:, None].view(np.float64))
-    rectified = iter(
-        np.split(pixels[:, 0] + 1j * pixels[:, 1], np.cumsum([len(each) for each in outlines]))
-    )
-    seen = []
-    for circles in found:
-        own = [next(rectified) for _ in circles.edges]
-        if all(np.isfinite(points).all() for points in own):
-            fits = [Ellipse.through(points) for points in own]
-            # Around a small circle, neighbouring points share their pixels.
-            variances = [
-                2 * fit.misses(points).var() / min(len(points), 3 * fit.radius)
-                for fit, points in zip(fits, own, strict=True)
-            ]
-            centres, heights = (
-                np.array([fit.centre for fit in fits]),
-                np.array([fit.half_height for fit in fits]),
-            )
-            seen.append(_Seen(circles, centres, heights, np.array(variances) + 1e-5))
-    return sorted(seen, key=lambda each: each.centres[-1].real)
-
-
-def _shared_edges(left: _Seen, right: _Seen) -> tuple[Array, Array]:
-    """The indices, in each nest, of the edges of the same size that are dark on the same side."""
-    signs = [np.sign([edge.contrast for edge in each.circles.edges]) for each in (left, right)]
-    differences = np.abs(left.half_heights[:, None] - right.half_heights) + 1e6 * (
-        signs[0][:, None] != signs[1]
-    )
-    mine, theirs = np.arange(len(differences)), differences.argmin(axis=1)
-    close = differences[mine, theirs] < 0.6 + 0.04 * left.half_heights
-    return mine[close], theirs[close]
-
-
-def _similarity(left: _Seen, right: _Seen, row_tolerance: float) -> float:
-    """By row and radius: 1 for a perfect match, 0 for none."""
-    mine, theirs = _shared_edges(left, right)
-    if len(mine) < min(2, len(left.centres), len(right.centres)):
-        return 0.0
-    offset, heights = (left.centres[mine] - right.centres[theirs]).mean(), left.half_heights[mine]
-    sizes = (np.abs(heights - right.half_heights[theirs]) / (0.6 + 0.04 * heights)).mean()
-    return max(1 - abs(offset.imag) / row_tolerance - sizes / 2, 0.0) if offset.real > 0 else 0.0
-
-
-def _match(lefts: list[_Seen], rights: list[_Seen], focal: float) -> list[tuple[_Seen, _Seen]]:
-    """Equal targets in one row, as on a grid of dots, are paired in their order from left to right."""
-    tolerance, links = max(2.0, 0.004 * focal), {}
-    rows = np.array([each.centres[-1].imag for each in rights])
-    for i, left in enumerate(lefts):
-        for j in np.flatnonzero(
-            np.abs(rows - left.centres[-1].imag) < tolerance + 0.1 * left.half_heights[0]
-        ).tolist():
-            if similarity := _similarity(left, rights[j], tolerance):
-                links[i, j] = similarity
-    matches = []
-    while links:
-        # Links that compete, directly or through others, for the same circles.
-        group = {next(iter(links))}
-        while True:
-            mine, theirs = map(set, zip(*group, strict=True))
-            if (grown := {link for link in links if link[0] in mine or link[1] in theirs}) == group:
-                break
-            group = grown
-        chains: dict[tuple[int, int], tuple[float, list[tuple[int, int]]]] = {}
-        for i, j in sorted(group):
-            total, chain = max(
-                (best for (a, b), best in chains.items() if a < i and b < j), default=(0.0, [])
-            )
-            chains[i, j] = total + links.pop((i, j)), [*chain, (i, j)]
-        matches += [(lefts[i], rights[j]) for i, j in max(chains.values())[1]]
-    return matches
+def _nests_in(image: ImageSource, pair: StereoPair, side: int, plain: bool) -> list[RectifiedNest]:
+    grey = cv2.cvtColor(read_image(image, pair.cameras[side].size), cv2.COLOR_RGB2GRAY)
+    return rectify_nests(find_circles(grey, plain), pair, side)
 
 
 def _true_centre(
-    seen: _Seen, edges: Array, squares: Array, weights: Array, focal: float
+    centres: Array, radii: Array, weights: Array, focal: float
 ) -> tuple[complex, float]:
-    """An ellipse's centre strays from that of a tilted circle in proportion to its radius squared.
+    """Where concentric circles' centre projects to, and the variance of that.
 
-    So fit that line, and read it at radius zero. The slope's prior keeps far targets from gaining noise.
+    Under perspective, a tilted circle's ellipse is off centre:
+
+        ellipse's centre = true centre + slope * radius^2 / focal
+
+    So fit that line, and read it at radius zero. The slope's prior keeps noise from far targets.
     """
-    design = np.stack([np.ones(len(edges)), squares / focal])
-    covariance = np.linalg.inv((design * weights) @ design.T + np.diag([0, 1 / 0.3**2]))
-    return complex(covariance[0] @ (design * weights) @ seen.centres[edges]), float(
-        covariance[0, 0]
-    )
+    design = np.stack([np.ones(len(radii)), radii**2 / focal])
+    weighted = design * weights
+    covariance = np.linalg.inv(weighted @ design.T + np.diag([0, 1 / _SLOPE_DEVIATION**2]))
+    return complex(covariance[0] @ weighted @ centres), float(covariance[0, 0])
 
 
-def _measure(left: _Seen, right: _Seen, pair: StereoPair) -> Target:
-    (mine, theirs), focal = _shared_edges(left, right), pair.rectified[0].focal
-    squares, variances = (
-        left.half_heights[mine] ** 2,
-        (left.variances[mine] + right.variances[theirs]) / 2,
-    )
-    first, variance = _true_centre(left, mine, squares, 1 / variances, focal)
-    second, _ = _true_centre(right, theirs, squares, 1 / variances, focal)
-    disparity = max((first - second).real, 1e-6)
-    point = pair.triangulate(np.array([first.real, (first.imag + second.imag) / 2]), disparity)
+def _triangulated(left: RectifiedNest, right: RectifiedNest, pair: StereoPair) -> Target:
+    in_left, in_right = shared_edges(left, right)
+    focal = pair.rectified[0].focal
+    radii = left.half_heights[in_left]
+    weights = 2 / (left.variances[in_left] + right.variances[in_right])
+    left_centre, variance = _true_centre(left.centres[in_left], radii, weights, focal)
+    right_centre, _ = _true_centre(right.centres[in_right], radii, weights, focal)
+
+    disparity = max((left_centre - right_centre).real, 1e-6)
+    pixel = np.array([left_centre.real, (left_centre.imag + right_centre.imag) / 2])
+    point = pair.triangulate(pixel, disparity)
     x, y, z = (pair.cameras[0].rotation.T @ pair.rectified[0].rotation @ point).tolist()
     distance = float(np.hypot(*point[1:]))
     sigma = distance * (2 * variance + _CALIBRATION_NOISE**2) ** 0.5 / disparity
-    return Target(
-        (x, y, z),
-        distance,
-        sigma,
-        min(left.circles.score, right.circles.score),
-        left.circles,
-        right.circles,
-    )
+    score = min(left.circles.score, right.circles.score)
+    return Target((x, y, z), distance, sigma, score, left.circles, right.circles)
 
 
 def _by_network(
@@ -181,33 +102,37 @@ def _by_network(
     pair: StereoPair,
     network: StereoModel,
 ) -> list[Target]:
-    """Slide each target along its ray to the depth of the dense disparity at its centre.
+    """Slide each target along its ray to the depth of the dense disparity."""
+    camera = pair.aligned[0]
+    offsets = np.array([target.xyz for target in targets]) @ pair.cameras[0].rotation.T
+    depths = offsets @ camera.rotation[:, 2]
+    focal_baseline = camera.focal * pair.baseline
+    max_disparity = round(focal_baseline / depths.min()) + _SEARCH_MARGIN
+    dense = network.predict(left, right, pair, max_disparity)
 
-    The centre itself is blank, so the network guesses there. A flat target's edges have the same median.
-    """
-    camera, offsets = (
-        pair.aligned[0],
-        np.array([target.xyz for target in targets]) @ pair.cameras[0].rotation.T,
-    )
-    depths, focal_baseline = offsets @ camera.rotation[:, 2], camera.focal * pair.baseline
-    found = network.predict(left, right, pair, round(focal_baseline / depths.min()) + 16)
     moved = []
     for target, depth in zip(targets, depths.tolist(), strict=True):
-        edges = np.concatenate([edge.points for edge in target.left.edges])[:, None].view(
-            np.float64
-        )
-        pixels = camera.project_rays(pair.cameras[0].rays(edges))[0].astype(np.float32)[None]
-        disparity, sigma = (
-            np.nanmedian(
-                cv2.remap(each, pixels, None, cv2.INTER_LINEAR, borderValue=np.nan), axis=1
-            )
-            for each in (found.pixels, found.sigma)
-        )
-        if np.isfinite(stretch := float(pair.depth(disparity)[0]) / depth):
-            (x, y, z), distance = (
-                (value * stretch for value in target.xyz),
-                target.distance * stretch,
-            )
-            deviation = 2**0.5 * float(sigma[0]) * distance * depth * stretch / focal_baseline
-            moved.append(replace(target, xyz=(x, y, z), distance=distance, sigma=deviation))
+        disparity, disparity_sigma = _median_on_edges(dense, target.left, pair)
+        stretch = float(pair.depth(disparity)[0]) / depth
+        if not np.isfinite(stretch):
+            continue
+        x, y, z = (value * stretch for value in target.xyz)
+        distance = target.distance * stretch
+        # A Laplace distribution's standard deviation is sqrt(2) times its scale.
+        sigma = 2**0.5 * float(disparity_sigma[0]) * distance * depth * stretch / focal_baseline
+        moved.append(replace(target, xyz=(x, y, z), distance=distance, sigma=sigma))
     return moved
+
+
+def _median_on_edges(dense: Disparity, nest: Circles, pair: StereoPair) -> list[Array]:
+    """The disparity and its sigma, each (1,).
+
+    The centre itself is blank, so the network guesses there. A flat target's edges have the
+    centre's disparity as their median.
+    """
+    raw = np.concatenate([edge.points for edge in nest.edges])[:, None].view(np.float64)
+    pixels = pair.aligned[0].project_rays(pair.cameras[0].rays(raw))[0].astype(np.float32)[None]
+    return [
+        np.nanmedian(cv2.remap(each, pixels, None, cv2.INTER_LINEAR, borderValue=np.nan), axis=1)
+        for each in (dense.pixels, dense.sigma)
+    ]

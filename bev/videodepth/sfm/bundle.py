@@ -1,10 +1,16 @@
-"""Bundle adjustment of poses, points and one camera's optics.
+"""Bundle adjustment of poses, points and one camera's optics, by Levenberg-Marquardt.
 
-A point is a direction and an inverse distance from a fixed origin, so a camera that only turns is no special case.
+The cost is the Cauchy loss of the reprojection residuals r, and two weak priors:
+
+    sum over observations of  s^2 log(1 + |r|^2 / s^2)
+    + sum over points of      (a (rho / typical rho - 1))^2
+    + sum over free optics of (weight (value - expected))^2
+
+The first prior fixes the scale, and the points that have no parallax.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,288 +19,241 @@ from scipy.sparse.linalg import splu
 from scipy.spatial.transform import Rotation
 
 from bev.arrays import Array
+from bev.videodepth.sfm.projection import OPTICS, Bundle, Linearised, linearise
 from bev.videodepth.sfm.tracks import Tracks
 
-# The entries of `optics`. The readout is the share of a frame's time that a rolling shutter takes.
-LOG_FOCAL, LOG_ASPECT, CX, CY, K1, K2, READOUT = range(7)
-_OUTLIER = 0.7  # pixels from which a residual counts for less and less
-_NEARNESS_PRIOR = (
-    0.01  # pixels per unit of inverse distance: it fixes the scale, and points without parallax
-)
-
-
-@dataclass(frozen=True)
-class Bundle:
-    optics: Array
-    height: int  # of the image
-    rotations: Array  # (frames, 3, 3): camera from world
-    centres: Array
-    origins: Array  # (points, 3)
-    directions: Array
-    nearness: Array
-    travels: bool = True  # false holds the centres, as on a tripod
-
-    @property
-    def typical_nearness(self) -> float:
-        return float(np.median(self.nearness[self.nearness > 0])) if self.nearness.any() else 1.0
-
-    def in_cameras(self, tracks: Tracks) -> Array:
-        """Each sighting's point in its camera's frame, times the point's nearness."""
-        offsets = self.origins[tracks.points] - self.centres[tracks.frames]
-        rays = self.directions[tracks.points] + self.nearness[tracks.points, None] * offsets
-        return np.einsum("nij,nj->ni", self.rotations[tracks.frames], rays)
+_CAUCHY_SCALE = 0.7  # s: pixels from which a residual counts for less and less
+_INVERSE_DEPTH_PRIOR = 0.01  # a, in pixels
+_LEAST_DAMPING = 1e-10
+_NO_DAMPING = 1e-12
+_POINT_DAMPING = 1e-6
 
 
 class Prior(NamedTuple):
-    free: Sequence[int]  # the entries of the optics that are adjusted
-    optics: Array  # where they are expected
-    weights: Array  # pixels of residual per unit of each
+    """Which of the optics are adjusted, and where they are expected."""
+
+    free: Sequence[int]
+    optics: Array  # (7,)
+    weights: Array  # (7,): pixels of residual per unit of each
 
 
 class Adjusted(NamedTuple):
+    """A fitted bundle. The deviations are those that residuals of one pixel would give."""
+
     bundle: Bundle
     cost: float
-    misses: Array  # pixels, for each sighting
-    optics_deviations: Array  # of the free entries, if every residual had a deviation of one pixel
-    nearness_deviations: Array  # the same, with the poses held
+    residuals: Array  # (observations,): their lengths, in pixels
+    optics_deviations: Array  # of the free entries
+    inverse_depth_deviations: Array  # with the poses held
     optics_ahead: Array  # where an undamped step would take them
 
 
-class _Linearised(NamedTuple):
-    residuals: Array  # (sightings, 2)
-    by_pose: Array  # (sightings, 2, 6)
-    by_optics: Array
-    by_point: Array
+class _Schedule(NamedTuple):
+    first_damping: float
+    least_gain: float  # a step that lowers the cost by a smaller share is the last
+    point_refits: int  # after each step
+
+
+_WITH_OPTICS = _Schedule(first_damping=1e-6, least_gain=1e-4, point_refits=2)
+_WITHOUT_OPTICS = _Schedule(first_damping=1e-4, least_gain=5e-3, point_refits=1)
 
 
 def adjust(
     bundle: Bundle, tracks: Tracks, moving: range, iterations: int, prior: Prior | None = None
 ) -> Adjusted:
-    """Levenberg-Marquardt over the `moving` frames and every point, with the points eliminated first."""
-    prior = prior or Prior((), bundle.optics, np.zeros(7))
-    free, typical, damping = list(prior.free), bundle.typical_nearness, 1e-6 if prior.free else 1e-4
+    """Fit the `moving` frames, every point, and the optics that `prior` leaves free."""
+    prior = prior or Prior((), bundle.optics, np.zeros(OPTICS))
+    free = list(prior.free)
+    schedule = _WITH_OPTICS if free else _WITHOUT_OPTICS
+    typical = bundle.typical_inverse_depth
 
-    def linearised(trial: Bundle) -> tuple[_Linearised, float]:
-        terms = _linearise(trial, tracks)
-        cost = _point_costs(trial, tracks, terms, typical).sum()
-        return terms, float(
-            cost + (((trial.optics - prior.optics) * prior.weights)[free] ** 2).sum()
-        )
+    def cost_of(trial: Bundle, terms: Linearised) -> float:
+        optics_residuals = ((trial.optics - prior.optics) * prior.weights)[free]
+        point_costs = _point_costs(trial, tracks, terms, typical)
+        return float(point_costs.sum() + (optics_residuals**2).sum())
 
-    terms, cost = linearised(bundle)
+    terms = linearise(bundle, tracks)
+    cost = cost_of(bundle, terms)
+    damping = schedule.first_damping
     for _ in range(iterations):
-        system = _System(bundle, tracks, terms, moving, prior, typical, damping)
+        system = _NormalEquations(bundle, tracks, terms, moving, prior, typical, damping)
         # A step is linear, and the points of a path that has bent are left behind by it.
-        trial = _refit_points(system.stepped(), tracks, typical, 2 if free else 1)
-        trial_terms, trial_cost = linearised(trial)
-        if trial_cost < cost:
-            gain, damping = 1 - trial_cost / cost, max(damping / 10, 1e-10)
-            bundle, terms, cost = trial, trial_terms, trial_cost
-            if gain < (1e-4 if free else 5e-3):
-                break
-        else:
+        trial, trial_terms = _refit_points(system.stepped(), tracks, typical, schedule.point_refits)
+        trial_cost = cost_of(trial, trial_terms)
+        if not trial_cost < cost:
             damping *= 50
-    deviations, ahead = np.zeros(0), bundle.optics
+            continue
+        gain = 1 - trial_cost / cost
+        damping = max(damping / 10, _LEAST_DAMPING)
+        bundle = trial
+        terms = trial_terms
+        cost = trial_cost
+        if gain < schedule.least_gain:
+            break
+
+    optics_deviations = np.zeros(0)
+    optics_ahead = bundle.optics
     if free:
-        undamped = _System(bundle, tracks, terms, moving, prior, typical, 1e-12)
-        deviations, ahead = undamped.deviations(), undamped.stepped().optics
-    return Adjusted(
-        bundle,
-        cost,
-        np.hypot(*terms.residuals.T),
-        deviations,
-        np.sqrt(system.inverses[:, 2, 2]),
-        ahead,
-    )
+        undamped = _NormalEquations(bundle, tracks, terms, moving, prior, typical, _NO_DAMPING)
+        optics_deviations = undamped.optics_deviations()
+        optics_ahead = undamped.stepped().optics
+    residuals = np.hypot(*terms.residuals.T)
+    depth_deviations = np.sqrt(system.point_inverses[:, 2, 2])
+    return Adjusted(bundle, cost, residuals, optics_deviations, depth_deviations, optics_ahead)
 
 
-def _point_costs(bundle: Bundle, tracks: Tracks, terms: _Linearised, typical: float) -> Array:
-    costs = _OUTLIER**2 * np.log1p((terms.residuals**2).sum(axis=1) / _OUTLIER**2)
-    prior = _NEARNESS_PRIOR * (bundle.nearness / typical - 1)
-    return np.bincount(tracks.points, costs, len(prior)) + prior**2
+def _point_costs(bundle: Bundle, tracks: Tracks, terms: Linearised, typical: float) -> Array:
+    """(points,): the loss of each one's observations, and its prior."""
+    losses = _CAUCHY_SCALE**2 * np.log1p((terms.residuals**2).sum(axis=1) / _CAUCHY_SCALE**2)
+    prior = _INVERSE_DEPTH_PRIOR * (bundle.inverse_depths / typical - 1)
+    return np.bincount(tracks.points, losses, len(prior)) + prior**2
+
+
+def _cauchy_weights(terms: Linearised) -> Array:
+    """(observations, 1, 1): the factors on the residuals in reweighted least squares."""
+    return (1 + (terms.residuals**2).sum(axis=1) / _CAUCHY_SCALE**2)[:, None, None] ** -0.5
 
 
 def _point_equations(
     bundle: Bundle,
     tracks: Tracks,
-    terms: _Linearised,
+    terms: Linearised,
     weights: Array,
     typical: float,
     damping: float,
 ) -> tuple[Array, Array]:
-    """For each point with all else held: the inverse of its 3 x 3 normal matrix, and the right-hand side."""
+    """For each point, with all else held: its inverse 3 x 3 normal matrix, and right-hand side."""
     count = len(tracks.points)
-    owners = sparse.csc_array(
-        (np.ones(count), tracks.points, np.arange(count + 1)), (len(bundle.nearness), count)
+    sum_by_point = sparse.csc_array(
+        (np.ones(count), tracks.points, np.arange(count + 1)), (len(bundle.inverse_depths), count)
     )
     weighted = (terms.by_point * weights**2).swapaxes(1, 2)
-    normal = (owners @ (weighted @ terms.by_point).reshape(count, 9)).reshape(-1, 3, 3)
-    pull = -(owners @ (weighted @ terms.residuals[..., None])[..., 0])
-    normal[:, 2, 2] += (_NEARNESS_PRIOR / typical) ** 2
-    pull[:, 2] -= (_NEARNESS_PRIOR / typical) ** 2 * (bundle.nearness - typical)
-    normal[(bundle.nearness <= 0) & (pull[:, 2] < 0), 2, 2] *= 1e6  # no point goes beyond infinity
-    return np.linalg.inv(normal * (1 + damping * np.eye(3)) + 1e-9 * np.eye(3)), pull
+    normal = (sum_by_point @ (weighted @ terms.by_point).reshape(count, 9)).reshape(-1, 3, 3)
+    right_side = -(sum_by_point @ (weighted @ terms.residuals[..., None])[..., 0])
+
+    prior_precision = (_INVERSE_DEPTH_PRIOR / typical) ** 2
+    normal[:, 2, 2] += prior_precision
+    right_side[:, 2] -= prior_precision * (bundle.inverse_depths - typical)
+    goes_beyond_infinity = (bundle.inverse_depths <= 0) & (right_side[:, 2] < 0)
+    normal[goes_beyond_infinity, 2, 2] *= 1e6
+    return np.linalg.inv(normal * (1 + damping * np.eye(3)) + 1e-9 * np.eye(3)), right_side
 
 
-def _with_points_moved(bundle: Bundle, steps: Array) -> Bundle:
-    directions = bundle.directions + (_tangents(bundle.directions) @ steps[:, :2, None])[..., 0]
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    return replace(
-        bundle, directions=directions, nearness=np.maximum(bundle.nearness + steps[:, 2], 0)
-    )
-
-
-def _refit_points(bundle: Bundle, tracks: Tracks, typical: float, rounds: int) -> Bundle:
-    terms = _linearise(bundle, tracks)
+def _refit_points(
+    bundle: Bundle, tracks: Tracks, typical: float, rounds: int
+) -> tuple[Bundle, Linearised]:
+    """Gauss-Newton steps of each point alone, kept only where they lower its cost."""
+    terms = linearise(bundle, tracks)
     for _ in range(rounds):
-        inverses, pull = _point_equations(bundle, tracks, terms, _weights(terms), typical, 1e-6)
-        steps, before = (
-            (inverses @ pull[..., None])[..., 0],
-            _point_costs(bundle, tracks, terms, typical),
+        inverses, right_side = _point_equations(
+            bundle, tracks, terms, _cauchy_weights(terms), typical, _POINT_DAMPING
         )
-        moved = _linearise(trial := _with_points_moved(bundle, steps), tracks)
-        better = _point_costs(trial, tracks, moved, typical) < before
-        bundle, worse = _with_points_moved(bundle, steps * better[:, None]), ~better[tracks.points]
-        for new, old in zip(moved, terms, strict=True):
-            new[worse] = old[worse]
-        terms = moved
-    return bundle
+        steps = (inverses @ right_side[..., None])[..., 0]
+        trial = bundle.with_points_moved(steps)
+        trial_terms = linearise(trial, tracks)
+        before = _point_costs(bundle, tracks, terms, typical)
+        is_better = _point_costs(trial, tracks, trial_terms, typical) < before
+
+        bundle = bundle.with_points_moved(steps * is_better[:, None])
+        unmoved = ~is_better[tracks.points]
+        for new, old in zip(trial_terms, terms, strict=True):
+            new[unmoved] = old[unmoved]
+        terms = trial_terms
+    return bundle, terms
 
 
-def _weights(terms: _Linearised) -> Array:
-    return (1 + (terms.residuals**2).sum(axis=1) / _OUTLIER**2)[:, None, None] ** -0.5
+class _NormalEquations:
+    """The damped normal equations, reduced by two Schur complements.
 
-
-def _tangents(directions: Array) -> Array:
-    """(points, 3, 2)."""
-    first = np.cross(directions, np.eye(3)[np.abs(directions).argmin(axis=1)])
-    first /= np.linalg.norm(first, axis=1, keepdims=True)
-    return np.stack([first, np.cross(directions, first)], axis=2)
-
-
-def _linearise(bundle: Bundle, tracks: Tracks) -> _Linearised:
-    optics, rotations, seen = bundle.optics, bundle.rotations, bundle.in_cameras(tracks)
-    # A rolling shutter sees each row at its own time, while the camera turns as it does between its neighbours.
-    frames = np.arange(len(rotations))
-    later, earlier = np.minimum(frames + 1, len(frames) - 1), np.maximum(frames - 1, 0)
-    turns = Rotation.from_matrix(rotations[later] @ rotations[earlier].swapaxes(1, 2)).as_rotvec()
-    turns /= np.maximum(later - earlier, 1)[:, None]
-    drift = np.cross(turns[tracks.frames], seen) * (tracks.pixels[:, 1:] / bundle.height - 0.5)
-    seen = seen + optics[READOUT] * drift
-
-    depth, focals = (
-        np.maximum(seen[:, 2:], 0.05),
-        np.exp(optics[LOG_FOCAL] + np.array([0, optics[LOG_ASPECT]])),
-    )
-    plane = (seen[:, :2] / depth).clip(-4, 4)
-    square = (plane**2).sum(axis=1, keepdims=True)
-    stretch = 1 + square * (optics[K1] + square * optics[K2])
-    centred = focals * plane * stretch
-    slope = 2 * (optics[K1] + 2 * optics[K2] * square)
-    by_plane = focals[:, None] * (
-        stretch[..., None] * np.eye(2) + (slope * plane)[:, :, None] * plane[:, None]
-    )
-    by_seen = np.concatenate([by_plane, -(by_plane @ plane[..., None])], axis=2) / depth[..., None]
-    by_ray = by_seen @ rotations[tracks.frames]
-
-    by_optics = np.zeros((len(seen), 2, 7))
-    by_optics[:, :, LOG_FOCAL], by_optics[:, 1, LOG_ASPECT] = centred, centred[:, 1]
-    by_optics[:, 0, CX] = by_optics[:, 1, CY] = 1
-    by_optics[:, :, K1], by_optics[:, :, K2] = focals * plane * square, focals * plane * square**2
-    by_optics[:, :, READOUT] = (by_seen @ drift[..., None])[..., 0]
-    offsets = bundle.origins[tracks.points] - bundle.centres[tracks.frames]
-    by_point = by_ray @ np.concatenate(
-        [_tangents(bundle.directions)[tracks.points], offsets[..., None]], axis=2
-    )
-    by_pose = (
-        np.cross(seen[:, None], by_seen),
-        -bundle.nearness[tracks.points, None, None] * by_ray * bundle.travels,
-    )
-    return _Linearised(
-        centred + optics[[CX, CY]] - tracks.pixels,
-        np.concatenate(by_pose, axis=2),
-        by_optics,
-        by_point,
-    )
-
-
-class _System:
-    """The damped normal equations. The unknowns are six for each moving frame, then the free optics."""
+    The points are eliminated first, and then the poses, six unknowns for each moving frame. The
+    optics touch every frame, so keeping them apart keeps the poses' matrix banded.
+    """
 
     def __init__(
         self,
         bundle: Bundle,
         tracks: Tracks,
-        terms: _Linearised,
+        terms: Linearised,
         moving: range,
         prior: Prior,
         typical: float,
         damping: float,
     ) -> None:
-        self._bundle, self._moving, self._free = bundle, moving, list(prior.free)
-        count, points, free = len(tracks.frames), len(bundle.nearness), self._free
-        weights = _weights(terms)
-        residuals, starts = (weights[..., 0] * terms.residuals).ravel(), np.arange(count + 1)
-        moves = (tracks.frames >= moving.start) & (tracks.frames < moving.stop)
-        blocks = (
-            terms.by_pose * weights * moves[:, None, None],
-            (tracks.frames - moving.start) * moves,
-            starts,
-        )
-        by_pose = sparse.bsr_array(blocks, shape=(2 * count, 6 * len(moving)))
-        by_point = sparse.bsr_array(
-            (terms.by_point * weights, tracks.points, starts), shape=(2 * count, 3 * points)
-        )
-        by_optics = (terms.by_optics[:, :, free] * weights).reshape(2 * count, len(free))
+        free = list(prior.free)
+        points = len(bundle.inverse_depths)
+        self._bundle = bundle
+        self._moving = moving
+        self._free = free
 
-        self.inverses, point_pull = _point_equations(
+        weights = _cauchy_weights(terms)
+        residuals = (weights[..., 0] * terms.residuals).ravel()
+        by_pose, by_point = _sparse_jacobians(tracks, terms, weights, moving, points)
+        by_optics = (terms.by_optics[:, :, free] * weights).reshape(len(residuals), len(free))
+
+        # The points.
+        self.point_inverses, point_side = _point_equations(
             bundle, tracks, terms, weights, typical, damping
         )
-        inverse = sparse.bsr_array(
-            (self.inverses, np.arange(points), np.arange(points + 1)), shape=(3 * points,) * 2
-        )
-        self._pose_links, self._optics_links = by_point.T @ by_pose, by_point.T @ by_optics
-        self._inverse, self._point_step = inverse, inverse @ point_pull.ravel()
+        blocks = (self.point_inverses, np.arange(points), np.arange(points + 1))
+        self._points_inverse = sparse.bsr_array(blocks, shape=(3 * points, 3 * points))
+        self._point_step = self._points_inverse @ point_side.ravel()  # if all else were held
+        self._point_pose = by_point.T @ by_pose
+        self._point_optics = by_point.T @ by_optics
+
+        # The poses, without the points.
         poses = by_pose.T @ by_pose
         ridge = sparse.diags_array(damping * poses.diagonal() + 1e-6)
-        self._poses = splu(
-            (poses - self._pose_links.T @ (inverse @ self._pose_links)).tocsc() + ridge.tocsc(),
-            "NATURAL",
-        )
-        self._pose_pull = -(by_pose.T @ residuals) - self._pose_links.T @ self._point_step
-        # The optics touch every frame, so they are eliminated apart, which keeps the poses' matrix banded.
-        carried, stiffness = inverse @ self._optics_links, prior.weights[free] ** 2
-        self._mixed = by_pose.T @ by_optics - self._pose_links.T @ carried
-        self._response = self._poses.solve(self._mixed) if free else self._mixed
-        optics = by_optics.T @ by_optics * (1 + damping * np.eye(len(free))) + np.diag(stiffness)
-        self._optics = optics - self._optics_links.T @ carried - self._mixed.T @ self._response
-        self._optics_pull = -(by_optics.T @ residuals) - self._optics_links.T @ self._point_step
-        self._optics_pull -= stiffness * (bundle.optics - prior.optics)[free]
+        reduced = poses - self._point_pose.T @ (self._points_inverse @ self._point_pose)
+        self._poses = splu(reduced.tocsc() + ridge.tocsc(), "NATURAL")
+        self._pose_side = -(by_pose.T @ residuals) - self._point_pose.T @ self._point_step
 
-    def deviations(self) -> Array:
+        # The optics, without the points and the poses.
+        points_by_optics = self._points_inverse @ self._point_optics
+        pose_optics = by_pose.T @ by_optics - self._point_pose.T @ points_by_optics
+        self._poses_by_optics = self._poses.solve(pose_optics) if free else pose_optics
+        precision = prior.weights[free] ** 2
+        optics = by_optics.T @ by_optics * (1 + damping * np.eye(len(free))) + np.diag(precision)
+        optics -= self._point_optics.T @ points_by_optics
+        self._optics = optics - pose_optics.T @ self._poses_by_optics
+        self._optics_side = -(by_optics.T @ residuals) - self._point_optics.T @ self._point_step
+        self._optics_side -= precision * (bundle.optics - prior.optics)[free]
+
+    def optics_deviations(self) -> Array:
         return np.sqrt(np.abs(np.diag(np.linalg.inv(self._optics))))
 
     def stepped(self) -> Bundle:
-        bundle, frames = self._bundle, slice(self._moving.start, self._moving.stop)
-        optics_step = np.linalg.solve(
-            self._optics, self._optics_pull - self._response.T @ self._pose_pull
-        )
-        pose_step = self._poses.solve(self._pose_pull) - self._response @ optics_step
-        point_step = self._point_step - self._inverse @ (
-            self._pose_links @ pose_step + self._optics_links @ optics_step
-        )
-        pose_step, point_step = pose_step.reshape(-1, 6), point_step.reshape(-1, 3)
-        optics, rotations, centres = (
-            bundle.optics.copy(),
-            bundle.rotations.copy(),
-            bundle.centres.copy(),
-        )
+        """Solve for the optics, and substitute back for the poses and the points."""
+        optics_side = self._optics_side - self._poses_by_optics.T @ self._pose_side
+        optics_step = np.linalg.solve(self._optics, optics_side)
+        pose_step = self._poses.solve(self._pose_side) - self._poses_by_optics @ optics_step
+        coupling = self._point_pose @ pose_step + self._point_optics @ optics_step
+        point_step = self._point_step - self._points_inverse @ coupling
+
+        bundle = self._bundle.with_points_moved(point_step.reshape(-1, 3))
+        frames = slice(self._moving.start, self._moving.stop)
+        pose_step = pose_step.reshape(-1, 6)
+        optics = bundle.optics.copy()
         optics[self._free] += optics_step
+        rotations = bundle.rotations.copy()
         rotations[frames] = Rotation.from_rotvec(pose_step[:, :3]).as_matrix() @ rotations[frames]
+        centres = bundle.centres.copy()
         centres[frames] += pose_step[:, 3:]
-        return replace(
-            _with_points_moved(bundle, point_step),
-            optics=optics,
-            rotations=rotations,
-            centres=centres,
-        )
+        return replace(bundle, optics=optics, rotations=rotations, centres=centres)
+
+
+def _sparse_jacobians(
+    tracks: Tracks, terms: Linearised, weights: Array, moving: range, points: int
+) -> tuple[sparse.bsr_array, sparse.bsr_array]:
+    """By the moving poses and by the points, weighted: one block in each observation's two rows."""
+    count = len(tracks.frames)
+    row_starts = np.arange(count + 1)
+    moves = (tracks.frames >= moving.start) & (tracks.frames < moving.stop)
+    pose_blocks = terms.by_pose * weights * moves[:, None, None]
+    pose_columns = np.where(moves, tracks.frames - moving.start, 0)
+    by_pose = sparse.bsr_array(
+        (pose_blocks, pose_columns, row_starts), shape=(2 * count, 6 * len(moving))
+    )
+    by_point = sparse.bsr_array(
+        (terms.by_point * weights, tracks.points, row_starts), shape=(2 * count, 3 * points)
+    )
+    return by_pose, by_point
