@@ -1,4 +1,4 @@
-"""Count the plans that are clear and hit a standing car, in simulated towns, when a camera fails."""
+"""Count the clear plans that hit a standing car, in simulated towns, when a camera fails."""
 
 import argparse
 from collections import Counter
@@ -45,10 +45,11 @@ def with_car_ahead(world: World, scene: Scene, rng: np.random.Generator) -> Scen
     """The car is the scene's last thing."""
     car = things.vehicle(rng, may_be_large=False)
     start = world.route.locate(world.world_from_ego[:2, 3])[0]
+    pose = planar_pose(*world.route.at(start + CAR_AHEAD))
     return replace(
         scene,
         things=[*scene.things, car],
-        poses=np.concatenate([scene.poses, planar_pose(*world.route.at(start + CAR_AHEAD))[None]]),
+        poses=np.concatenate([scene.poses, pose[None]]),
         parts=np.concatenate([scene.parts, car.parts]),
         owners=np.append(scene.owners, np.full(len(car.parts), len(scene.things))),
     )
@@ -82,22 +83,18 @@ def trials(model: Model, seed: tuple[int, int]) -> Iterator[tuple[str, Result, S
     scene = with_car_ahead(world, free_road(world), np.random.default_rng(seed))
     images = pictures(scene)
     yield "Car, healthy", last_map(model, images), scene
-    yield (
-        "Car, front missing",
-        last_map(model, {name: images[name] for name in RIG if name != FRONT}),
-        scene,
-    )
-    yield "Car, front black", last_map(model, images | {FRONT: np.zeros_like(images[FRONT])}), scene
-    yield "Car, front frozen", last_map(model, earlier, images | {FRONT: earlier[FRONT]}), scene
-    yield (
-        "Car, front and back swapped",
-        last_map(model, images | {FRONT: images[BACK], BACK: images[FRONT]}),
-        scene,
-    )
+    faulty_streams = {
+        "front missing": [{name: images[name] for name in RIG if name != FRONT}],
+        "front black": [images | {FRONT: np.zeros_like(images[FRONT])}],
+        "front frozen": [earlier, images | {FRONT: earlier[FRONT]}],
+        "front and back swapped": [images | {FRONT: images[BACK], BACK: images[FRONT]}],
+    }
+    for fault, frames in faulty_streams.items():
+        yield f"Car, {fault}", last_map(model, *frames), scene
 
 
 def count_outcomes(model: Model, seeds: Iterable[tuple[int, int]]) -> dict[str, Counter[str]]:
-    """By condition: how many plans are `clear`, and of those how many drive `on` and how many `hit` the car."""
+    """By condition: the plans that are `clear`, and of those which drive `on` or `hit` the car."""
     counts: dict[str, Counter[str]] = {}
     for seed in seeds:
         for condition, result, scene in trials(model, seed):
@@ -116,12 +113,10 @@ def main() -> None:
     parser.add_argument("--towns", type=int, default=50)
     parser.add_argument("--seed", type=int, default=9100, help="tune on any other seed")
     options = parser.parse_args()
-    counts = count_outcomes(
-        bev.load(options.weights), [(options.seed, town) for town in range(options.towns)]
-    )
-    print(
-        f"| Of {options.towns} towns | Clear | Clear, and drives on | Clear, and hits the car |\n|---|---|---|---|"
-    )
+    seeds = [(options.seed, town) for town in range(options.towns)]
+    counts = count_outcomes(bev.load(options.weights), seeds)
+    print(f"| Of {options.towns} towns | Clear | Clear, and drives on | Clear, and hits the car |")
+    print("|---|---|---|---|")
     for condition, outcomes in counts.items():
         print(f"| {condition} | {outcomes['clear']} | {outcomes['on']} | {outcomes['hit']} |")
 

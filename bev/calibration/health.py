@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -17,20 +17,18 @@ _DARK = 40
 _WHITE = 235
 _LEAST_CONTRAST = 1.05
 _BLOTCH_CONTRAST = 3.0  # what a video encoder makes of noise
-_LEAST_NIGHT_STEP = (
-    0.2  # between neighbours; a sensor that is turned up for the night gives twice this
-)
+# Between neighbouring blocks. A sensor that is turned up for the night gives twice this.
+_LEAST_NIGHT_STEP = 0.2
 _MOST_NOISE = 6.0  # the contrast that noise alone can give
-_NOISE_RATIO = (
-    2.0  # contrast over the step between neighbours: about 1.1 for noise, and 3 on the darkest road
-)
+# Contrast over the step between neighbours: about 1.1 for noise, and 3 on the darkest road.
+_NOISE_RATIO = 2.0
 
 _REPEAT_TOLERANCE = 0.2  # of the contrast: what compressing a picture again may change
 _LEAST_CHANGE = 1.2  # more than compression or a sensor's noise makes over half of a picture
 _CHANGE_PER_LEVEL = 2.0  # more, for each level by which the repeat is inexact
 _EXACT_REPEATS = 3
 _LEAST_TRAVEL = 0.5  # metres
-_LEAST_TURN = math.radians(3)
+_LEAST_ROTATION = math.radians(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,19 +50,20 @@ class Thumbnail:
         tenth = len(ordered) // 10
         contrast = float(ordered[-1 - tenth] - ordered[tenth])
         is_dark = ordered[len(ordered) // 2] < _DARK
-        is_flat = contrast < _MOST_NOISE and not (
-            is_dark and _shows_a_night_scene(blocks, contrast)
-        )
+        is_flat = contrast < _MOST_NOISE
+        if is_flat and is_dark:
+            is_flat = not _shows_a_night_scene(blocks, contrast)
         is_white = ordered[len(ordered) // 4] > _WHITE
         if is_flat or is_white:
             return cls(blocks, contrast, "black" if is_dark else "blinded")
         return cls(blocks, contrast, "")
 
     def largest_change_since(self, earlier: "Thumbnail") -> float:
+        """Of any one block."""
         return cv2.norm(self.blocks, earlier.blocks, cv2.NORM_INF)
 
     def change_since(self, earlier: "Thumbnail") -> float:
-        """The change that half of the picture exceeds, so that passing traffic counts for nothing."""
+        """The change that half of the picture exceeds, which passing traffic does not make."""
         return _median_change(self.blocks, earlier.blocks)
 
 
@@ -102,9 +101,9 @@ class _FirstShown:
 class CameraWatch:
     """Follows one stream of frames. The same frame twice gets the same answer.
 
-    A camera is frozen while its picture repeats, if since that picture first came the ego has moved,
-    or at least half of the other cameras show that it has. With `edits`, a camera that has only one
-    other to go by is given one frame more, because a caller may have edited that one's image.
+    A camera is frozen while its picture repeats, if since that picture first came the ego has
+    moved, or at least half of the other cameras show that it has. With `edits`, a camera that has
+    only one other to go by gets one frame more, because a caller may have edited that one's image.
     """
 
     def __init__(self, edits: bool = True) -> None:
@@ -119,15 +118,26 @@ class CameraWatch:
         expected: Iterable[str] = (),
         world_from_ego: Array | None = None,
     ) -> tuple[str, ...]:
-        """The cameras that looked in this frame. One of `expected` is reported if its pictures stop coming."""
-        faults = {
-            name: "missing" for name in expected if name in self._previous and name not in pictures
-        }
-        faults |= {name: picture.fault for name, picture in pictures.items() if picture.fault}
-        showing = {name: picture for name, picture in pictures.items() if not picture.fault}
-        faults |= {
-            name: "frozen" for name in showing if self._is_frozen(name, showing, world_from_ego)
-        }
+        """The cameras that looked in this frame.
+
+        Args:
+            pictures: by camera.
+            expected: cameras to report if their pictures stop coming.
+            world_from_ego: the ego's pose, if it is known.
+        """
+        faults = {}
+        for name in expected:
+            if name in self._previous and name not in pictures:
+                faults[name] = "missing"
+        showing = {}
+        for name, picture in pictures.items():
+            if picture.fault:
+                faults[name] = picture.fault
+            else:
+                showing[name] = picture
+        for name in showing:
+            if self._is_frozen(name, showing, world_from_ego):
+                faults[name] = "frozen"
         self._previous = showing
         for name, fault in faults.items():
             self.report(name, fault)
@@ -151,28 +161,28 @@ class CameraWatch:
             return False
 
         others = {other: picture for other, picture in showing.items() if other != name}
-        first = self._first[name] = replace(
-            first,
+        others_are_new = _enough_changed(others, self._previous, 0)
+        first = _FirstShown(
             pictures={**showing, **first.pictures},
             world_from_ego=world_from_ego if first.world_from_ego is None else first.world_from_ego,
-            later_frames=first.later_frames + _enough_changed(others, self._previous, 0),
+            later_frames=first.later_frames + int(others_are_new),
         )
-        # A distant view changes little at a walking pace, so an inexact repeat needs stronger signs.
+        self._first[name] = first
+        # A distant view changes little at walking speed, so an inexact repeat needs stronger signs.
         if _has_moved(first.world_from_ego, world_from_ego, 1 + own_change):
             return True
         if own_change == 0 and first.later_frames >= _EXACT_REPEATS:
             return _enough_changed(others, first.pictures, 0)  # their sensors' noise is sign enough
         if self._edits and len(others) == 1 and first.later_frames < 2:
             return False
-        return _enough_changed(
-            others, first.pictures, _LEAST_CHANGE + _CHANGE_PER_LEVEL * own_change
-        )
+        levels = _LEAST_CHANGE + _CHANGE_PER_LEVEL * own_change
+        return _enough_changed(others, first.pictures, levels)
 
 
 def _enough_changed(
     pictures: Mapping[str, Thumbnail], earlier: Mapping[str, Thumbnail], levels: float
 ) -> bool:
-    """Whether half of these cameras changed by more than `levels`, and two unless there is only one."""
+    """Whether half of these cameras, and two if there are two, changed by more than `levels`."""
     changed = sum(
         picture.change_since(earlier[name]) > levels
         for name, picture in pictures.items()
@@ -185,5 +195,6 @@ def _has_moved(before: Array | None, after: Array | None, factor: float) -> bool
     if before is None or after is None:
         return False
     travel = np.linalg.norm(after[:3, 3] - before[:3, 3])
-    turn = np.arccos(np.clip((np.sum(before[:3, :3] * after[:3, :3]) - 1) / 2, -1, 1))
-    return bool(travel >= factor * _LEAST_TRAVEL or turn >= factor * _LEAST_TURN)
+    trace = np.sum(before[:3, :3] * after[:3, :3])  # of the relative rotation: 1 + 2 cos(angle)
+    angle = np.arccos(np.clip((trace - 1) / 2, -1, 1))
+    return bool(travel >= factor * _LEAST_TRAVEL or angle >= factor * _LEAST_ROTATION)

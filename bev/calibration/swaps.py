@@ -1,4 +1,4 @@
-"""Two cameras whose cables are swapped: each picture fits its neighbours' better in the other's place."""
+"""Two cameras with swapped cables: each picture fits its neighbours better in the other's place."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -37,36 +37,36 @@ def miniature(image: Array) -> Array:
 
 
 def swapped_cameras(miniatures: Mapping[str, Array], rig: Rig) -> tuple[str, ...]:
-    """The two cameras that show each other's pictures, or none. It takes cameras whose views overlap to tell."""
+    """The two cameras that show each other's pictures, or none. It takes overlapping views."""
     names = list(miniatures)
     overlaps = _overlaps(tuple(rig[name] for name in names))
     if len(overlaps) < _LEAST_OVERLAPS:
         return ()
     colours = np.stack(list(miniatures.values())).reshape(len(names), -1, 3)
-    # (overlaps, pictures, pictures): with any two pictures put in the places of an overlap's cameras.
-    log_mismatches = np.log(
-        np.stack([_mismatches(colours, each.pixels) for each in overlaps]) + _MISMATCH_FLOOR
-    )
+    # (overlaps, pictures, pictures): with any two pictures in the places of an overlap's cameras.
+    mismatches = np.stack([_mismatches(colours, overlap.pixels) for overlap in overlaps])
+    log_mismatches = np.log(mismatches + _MISMATCH_FLOOR)
 
-    places = np.array([each.cameras for each in overlaps]).T
-    swaps = np.array(list(combinations(range(len(names)), 2)))
+    # Which picture each side of each overlap would show, after each swap.
+    places = np.array([overlap.cameras for overlap in overlaps]).T  # (2, overlaps)
+    swaps = np.array(list(combinations(range(len(names)), 2)))  # (swaps, 2)
     one, other = swaps.T[..., None, None]
-    shown = np.where(
-        places == one, other, np.where(places == other, one, places)
-    )  # (swaps, 2, overlaps)
-    changed = (shown != places).any(axis=1)
-    weights = changed / changed.sum(axis=1, keepdims=True).clip(1)
+    shown = np.where(places == one, other, places)  # (swaps, 2, overlaps)
+    shown = np.where(places == other, one, shown)
+
+    # The geometric mean of the mismatch, over the overlaps that a swap changes.
+    changed = (shown != places).any(axis=1)  # (swaps, overlaps)
+    changed_counts = changed.sum(axis=1)
+    weights = changed / changed_counts[:, None].clip(1)
     each = np.arange(len(overlaps))
-    before = np.exp(weights @ log_mismatches[each, places[0], places[1]])
+    before = np.exp(weights @ log_mismatches[each, places[0], places[1]])  # (swaps,)
     after = np.exp((weights * log_mismatches[each, shown[:, 0], shown[:, 1]]).sum(axis=1))
-    ratios = np.where(
-        (changed.sum(axis=1) >= _LEAST_OVERLAPS) & (after < _MOST_MISMATCH), after / before, np.inf
-    )
-    return (
-        tuple(names[index] for index in swaps[ratios.argmin()])
-        if ratios.min() < _MOST_RATIO
-        else ()
-    )
+
+    is_credible = (changed_counts >= _LEAST_OVERLAPS) & (after < _MOST_MISMATCH)
+    ratios = np.where(is_credible, after / before, np.inf)
+    if ratios.min() >= _MOST_RATIO:
+        return ()
+    return tuple(names[index] for index in swaps[ratios.argmin()])
 
 
 def _mismatches(colours: Array, pixels: Array) -> Array:
@@ -83,22 +83,21 @@ def _overlaps(cameras: tuple[Camera, ...]) -> list[_Overlap]:
         return []
     centre = np.mean([camera.position for camera in cameras], axis=0)
     azimuths, elevations = np.meshgrid(_AZIMUTHS, _ELEVATIONS)
-    rays = np.stack([np.cos(azimuths), np.sin(azimuths), np.tan(elevations)], axis=-1).reshape(
-        -1, 3
-    )
-    distances = np.minimum(centre[2] / (-rays[:, 2:]).clip(1e-6), _SCENE_DISTANCE)
-    projections = [camera.project(centre + rays * distances) for camera in cameras]
+    rays = np.stack([np.cos(azimuths), np.sin(azimuths), np.tan(elevations)], axis=-1)
+    rays = rays.reshape(-1, 3)
+    distances_to_ground = centre[2] / (-rays[:, 2:]).clip(1e-6)
+    points = centre + rays * np.minimum(distances_to_ground, _SCENE_DISTANCE)
+    pixels, in_picture = zip(*(camera.project(points) for camera in cameras), strict=True)
 
     def flat_pixels(index: int, shared: Array) -> Array:
-        shares = (projections[index][0][shared] + 0.5) / cameras[index].size
+        shares = (pixels[index][shared] + 0.5) / cameras[index].size
         columns, rows = (shares * _SIZE).astype(int).T
         return np.ravel_multi_index((rows, columns), _SIZE[::-1], mode="clip")
 
     overlaps = []
-    for pair in combinations(range(len(cameras)), 2):
-        shared = projections[pair[0]][1] & projections[pair[1]][1]
+    for first, second in combinations(range(len(cameras)), 2):
+        shared = in_picture[first] & in_picture[second]
         if shared.sum() >= _LEAST_POINTS:
-            overlaps.append(
-                _Overlap(pair, np.stack([flat_pixels(index, shared) for index in pair]))
-            )
+            both = np.stack([flat_pixels(first, shared), flat_pixels(second, shared)])
+            overlaps.append(_Overlap((first, second), both))
     return overlaps

@@ -24,7 +24,7 @@ def command(
     overwrite: Overwrite = False,
     trust_rig: TrustRig = False,
 ) -> None:
-    """Find slips in a calibration and broken files, and draw the rig. Exits with 1 on a fault."""
+    """Find calibration errors and broken files, and draw the rig. Exits with 1 on a fault."""
     from bev.datasets.check import check
     from bev.io.output_kinds import CHECK_PICTURE
     from bev.io.outputs import Output
@@ -35,8 +35,8 @@ def command(
     if as_json:
         print_json({"faults": findings.faults, "frames": findings.frames, "picture": str(out)})
     else:
-        print(*(f"fault: {fault}\n" for fault in findings.faults), sep="", end="")
-        print(
-            f"{len(findings.faults) or 'No'} faults in {findings.frames} frames. Look at {out} too."
-        )
+        for fault in findings.faults:
+            print(f"fault: {fault}")
+        count = len(findings.faults) or "No"
+        print(f"{count} faults in {findings.frames} frames. Look at {out} too.")
     raise Exit(bool(findings.faults))

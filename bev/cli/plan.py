@@ -1,9 +1,14 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from bev.cli.shared import AsJson, Overwrite, print_json, print_table
+
+if TYPE_CHECKING:
+    from bev.planning import Plan
+
+_WHOLE_SECONDS = slice(3, None, 4)  # of a trajectory's waypoints
 
 
 def command(
@@ -53,18 +58,28 @@ def command(
             from bev.io.pictures import write_picture
             from bev.viz.plans import draw_plan
 
-            paths = plan.candidates, plan.candidates_clear, plan.trajectory.poses
-            blocked_at = (plan.blocked_by.x, plan.blocked_by.y) if plan.blocked_by else None
-            drawn = draw_plan(dict(result), result.grid, *paths, blocked_at=blocked_at)
+            drawn = draw_plan(
+                dict(result),
+                result.grid,
+                plan.candidates,
+                plan.candidates_clear,
+                plan.trajectory.poses,
+                blocked_at=(plan.blocked_by.x, plan.blocked_by.y) if plan.blocked_by else None,
+            )
             write_picture(output.file(picture, PLAN_PICTURE), drawn)
     if as_json:
         print_json(plan.to_document())
-        return
+    else:
+        _print_plan(plan)
+
+
+def _print_plan(plan: "Plan") -> None:
     chosen = plan.trajectory
+    times = [f"{time:g} s" for time in chosen.times[_WHOLE_SECONDS]]
+    x, y, yaw = chosen.poses.T
+    columns = {}
+    for name, values in {"x": x, "y": y, "yaw": yaw, "speed": chosen.speeds}.items():
+        columns[name] = dict(zip(times, values[_WHOLE_SECONDS], strict=True))
     print(plan.verdict)
-    seconds = [f"{time:g} s" for time in chosen.times[3::4]]
-    columns = zip(("x", "y", "yaw", "speed"), (*chosen.poses.T, chosen.speeds), strict=True)
-    print_table(
-        "Time", {name: dict(zip(seconds, values[3::4], strict=True)) for name, values in columns}, 2
-    )
+    print_table("Time", columns, 2)
     print_table("Cost", {f"choice {rank}": each.costs for rank, each in enumerate(plan.best, 1)})

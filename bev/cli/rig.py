@@ -5,7 +5,10 @@ from typer import Argument, Option
 
 from bev.cli.shared import Overwrite, open_input, parse_mount, parse_size
 
-_MOUNT = "X,Y,Z[,YAW,PITCH,ROLL] of a file's first camera: metres, and degrees left, down and clockwise. One for each."
+_MOUNT = (
+    "X,Y,Z[,YAW,PITCH,ROLL] of a file's first camera: metres, and degrees left, down and "
+    "clockwise. One for each."
+)
 
 
 def command(
@@ -26,27 +29,27 @@ def command(
     raw: Annotated[bool, Option("--raw", help="KITTI's unrectified cameras.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a rig file from OpenCV, ROS, Kalibr, EuRoC, KITTI, Middlebury, DDAD or nuScenes calibration."""
+    """Write a rig file from OpenCV, ROS, Kalibr, EuRoC, KITTI, Middlebury, DDAD or nuScenes."""
     from bev.calibration.convert import assemble_rig
     from bev.calibration.faults import find_faults
-    from bev.calibration.formats import found_in, read_calibration
+    from bev.calibration.formats import read_calibration
+    from bev.calibration.partial_camera import cameras_of
     from bev.errors import notice
     from bev.geometry.rig import Rig
     from bev.io.output_kinds import RIG
     from bev.io.outputs import Output
 
     with Output(*sources, overwrite=overwrite) as output:
-        dataset = (
-            open_input(output, sources[0]) if len(sources) == 1 and sources[0].is_dir() else None
-        )
+        is_dataset = len(sources) == 1 and sources[0].is_dir()
+        dataset = open_input(output, sources[0]) if is_dataset else None
         draft = output.file(out, RIG)
-        found = (
-            read_calibration(sources, raw) if dataset is None else found_in(dataset.frame(0).rig)
-        )
+        if dataset is None:
+            cameras = read_calibration(sources, raw)
+        else:
+            cameras = cameras_of(dataset.frame(0).rig)
         mounts = [parse_mount(text) for text in mount or []]
-        rig = assemble_rig(
-            found, mounts, name or [], parse_size(size) if size else None, lens, unit
-        )
+        image_size = parse_size(size) if size else None
+        rig = assemble_rig(cameras, mounts, name or [], image_size, lens, unit)
         if resize:
             rig = Rig({each: camera.resized(parse_size(resize)) for each, camera in rig.items()})
         rig.save(draft)

@@ -13,12 +13,17 @@ from bev.geometry.poses import IDENTITY, is_rigid
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    """Pixel (0, 0) is the centre of the top-left pixel. Points and rays are in the ego frame."""
+    """A lens, its intrinsics and its place on the vehicle. Points and rays are in the ego frame.
+
+    Attributes:
+        size: the image's width and height. Pixel (0, 0) is the centre of the top-left pixel.
+        intrinsics: 3 x 3; any affine map, so that it can follow a flip or a rotation of the image.
+        ego_from_camera: 4 x 4, in metres. The camera's x is right, y down and z forward.
+        lens: the projection and its distortion.
+    """
 
     size: Size
-    intrinsics: (
-        Array  # 3 x 3; any affine map, so that it can follow a flip or a rotation of the image
-    )
+    intrinsics: Array
     ego_from_camera: Array = field(default_factory=lambda: IDENTITY)
     lens: Lens = PINHOLE
 
@@ -72,10 +77,11 @@ class Camera:
         normalised, imaged = self.lens.project(directions @ self.rotation)
         pixels = normalised @ self.intrinsics[:2, :2].T + self.intrinsics[:2, 2]
         pixels[~imaged] = np.nan
-        u, v = pixels[..., 0], pixels[..., 1]
-        return pixels, (u >= -0.5) & (u <= self.size[0] - 0.5) & (v >= -0.5) & (
-            v <= self.size[1] - 0.5
-        )
+        width, height = self.size
+        u = pixels[..., 0]
+        v = pixels[..., 1]
+        in_picture = (u >= -0.5) & (u <= width - 0.5) & (v >= -0.5) & (v <= height - 0.5)
+        return pixels, in_picture
 
     def rays(self, pixels: Array) -> Array:
         """(..., 2) pixels -> (..., 3) unit directions."""
@@ -87,9 +93,11 @@ class Camera:
         return replace(self, size=size, intrinsics=new_from_old @ self.intrinsics)
 
     def resized(self, size: Size) -> "Camera":
+        """The camera of this image after a resize to `size`."""
         return self.warped(resizing(size[0] / self.size[0], size[1] / self.size[1]), size)
 
     def moved(self, new_from_ego: Array) -> "Camera":
+        """The same camera, with its pose in another frame."""
         return replace(self, ego_from_camera=new_from_ego @ self.ego_from_camera)
 
 
@@ -98,7 +106,7 @@ def intrinsic_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
 
 
 def resizing(scale_x: float, scale_y: float) -> Array:
-    """The pixel map of a resize, which scales about the image's corner and not its first pixel's centre."""
+    """The 3 x 3 pixel map of a resize, which scales about the image's corner, (-0.5, -0.5)."""
     return intrinsic_matrix(scale_x, scale_y, (scale_x - 1) / 2, (scale_y - 1) / 2)
 
 

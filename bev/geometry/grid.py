@@ -12,6 +12,8 @@ MAX_CELLS = 2048 * 2048
 
 
 class Grid(msgspec.Struct, frozen=True):
+    """Square cells on the ground round the ego, each the foot of a pillar. All in metres."""
+
     x: tuple[float, float] = (-50.0, 50.0)  # metres behind and ahead
     y: tuple[float, float] = (-50.0, 50.0)  # metres to the right and to the left
     z: tuple[float, float] = (-10.0, 10.0)  # the foot and the top of a pillar
@@ -34,16 +36,17 @@ class Grid(msgspec.Struct, frozen=True):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return round((self.x[1] - self.x[0]) / self.cell), round(
-            (self.y[1] - self.y[0]) / self.cell
-        )
+        """Rows (along x) and columns (along y)."""
+        rows = round((self.x[1] - self.x[0]) / self.cell)
+        columns = round((self.y[1] - self.y[0]) / self.cell)
+        return rows, columns
 
     @property
     def count(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def reach(self) -> float:
+    def radius(self) -> float:
         """The distance from the ego origin to the farthest corner."""
         return math.hypot(max(map(abs, self.x)), max(map(abs, self.y)))
 
@@ -53,20 +56,18 @@ class Grid(msgspec.Struct, frozen=True):
 
     def centres(self) -> Array:
         """(rows, columns, 2) metres."""
-        return (np.moveaxis(np.indices(self.shape), 0, -1) + 0.5) * self.cell + (
-            self.x[0],
-            self.y[0],
-        )
+        indices = np.moveaxis(np.indices(self.shape), 0, -1)
+        corner = (self.x[0], self.y[0])
+        return (indices + 0.5) * self.cell + corner
 
     def cells(self, points: Array) -> Array:
         """(..., 2) metres -> the flat index of each point's cell, or `count` outside the grid."""
-        rows, columns = (
-            np.floor((points[..., i] - low) / self.cell)
-            for i, low in enumerate((self.x[0], self.y[0]))
-        )
-        inside = (rows >= 0) & (rows < self.shape[0]) & (columns >= 0) & (columns < self.shape[1])
-        return np.where(inside, rows * self.shape[1] + columns, self.count).astype(np.int32)
+        rows, columns = self.shape
+        row = np.floor((points[..., 0] - self.x[0]) / self.cell)
+        column = np.floor((points[..., 1] - self.y[0]) / self.cell)
+        inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
+        return np.where(inside, row * columns + column, self.count).astype(np.int32)
 
     def lookup(self, layer: Array, points: Array, outside: float) -> Array:
-        """The value of a (rows, columns) layer under each point."""
+        """The value of a (rows, columns) layer under each point; `outside` beyond the grid."""
         return np.append(layer, np.asarray(outside, layer.dtype)).take(self.cells(points))

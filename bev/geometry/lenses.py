@@ -1,13 +1,26 @@
 """Lens models: from a direction in the camera frame to the normalised image plane, and back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from bev.arrays import Array
 from bev.errors import InputError, unknown
+
+_PROFILE_SAMPLES = 8192
+_MAX_UNDISTORT_STEPS = 12
+_UNDISTORT_TOLERANCE = 1e-6  # radians
+
+
+def radial_factor(squared_radius: Any, coefficients: Sequence[Any]) -> Any:
+    """1 + k1 r^2 + k2 r^4 + ..., by which a lens stretches the radius r. For arrays or tensors."""
+    terms = 0.0
+    for coefficient in reversed(coefficients):
+        terms = (terms + coefficient) * squared_radius
+    return 1 + terms
 
 
 @dataclass(frozen=True)
@@ -40,15 +53,17 @@ class Lens:
 
 @dataclass(frozen=True)
 class _RadialLens(Lens):
-    widest_angle: ClassVar[float]
+    """A lens whose image radius depends on the angle off the axis alone."""
+
+    widest_angle: ClassVar[float]  # radians
 
     def _radius(self, angle: Array) -> Array:
         raise NotImplementedError
 
     @cached_property
     def _profile(self) -> tuple[Array, Array]:
-        """Image radius by angle off the axis, up to where the polynomial folds back into the picture."""
-        angles = np.linspace(0, self.widest_angle, 8192)
+        """Angles and their image radii, up to where the polynomial folds back into the picture."""
+        angles = np.linspace(0, self.widest_angle, _PROFILE_SAMPLES)
         radii = self._radius(angles)
         folds = np.flatnonzero(~(np.diff(radii) > 0))
         end = folds[0] + 1 if len(folds) else len(angles)
@@ -71,19 +86,27 @@ class _RadialLens(Lens):
 
 @dataclass(frozen=True)
 class Fisheye(_RadialLens):
-    """Equidistant (Kannala-Brandt): k1, k2, k3, k4. Unlike OpenCV's, it also sees behind the image plane."""
+    """Equidistant (Kannala-Brandt). Unlike OpenCV's, it also sees behind the image plane.
+
+    At an angle t off the axis, r = t (1 + k1 t^2 + k2 t^4 + k3 t^6 + k4 t^8).
+    """
 
     name = "fisheye"
     counts = (4,)
     widest_angle = np.radians(125)
 
     def _radius(self, angle: Array) -> Array:
-        return angle * _polynomial(angle * angle, self.distortion)
+        return angle * radial_factor(angle * angle, self.distortion)
 
 
 @dataclass(frozen=True)
 class RadialTangential(_RadialLens):
-    """k1, k2, p1, p2[, k3[, k4, k5, k6[, s1, s2, s3, s4[, tilt x, tilt y]]]]."""
+    """OpenCV's standard model (Brown-Conrady), with its rational and thin-prism terms.
+
+    `distortion` is k1, k2, p1, p2[, k3[, k4, k5, k6[, s1, s2, s3, s4[, tilt x, tilt y]]]]. A
+    pinhole's radius r becomes r (1 + k1 r^2 + k2 r^4 + k3 r^6) / (1 + k4 r^2 + k5 r^4 + k6 r^6),
+    and the p and s terms then shift the point.
+    """
 
     name = "radtan"
     counts = (4, 5, 8, 12, 14)
@@ -98,12 +121,14 @@ class RadialTangential(_RadialLens):
 
     @cached_property
     def _terms(self) -> tuple[float, ...]:
+        """The twelve from k1 to s4, with zeros for those not given."""
         return (*self.distortion, *[0.0] * 8)[:12]
 
     def _radius(self, angle: Array) -> Array:
         k1, k2, _, _, k3, k4, k5, k6 = self._terms[:8]
         radius = np.tan(angle)
-        return radius * _polynomial(radius**2, (k1, k2, k3)) / _polynomial(radius**2, (k4, k5, k6))
+        r2 = radius**2
+        return radius * radial_factor(r2, (k1, k2, k3)) / radial_factor(r2, (k4, k5, k6))
 
     def _decentring(self, directions: Array) -> Array:
         p1, p2, _, _, _, _, s1, s2, s3, s4 = self._terms[2:]
@@ -119,19 +144,13 @@ class RadialTangential(_RadialLens):
 
     def unproject(self, points: Array) -> Array:
         directions = super().unproject(points)
-        for _ in range(12):
-            before, directions = (
-                directions,
-                super().unproject(points - self._decentring(directions)),
-            )
-            if not (np.abs(directions - before) > 1e-6).any():
+        # The shift depends on the direction that is sought, so iterate to a fixed point.
+        for _ in range(_MAX_UNDISTORT_STEPS):
+            previous = directions
+            directions = super().unproject(points - self._decentring(previous))
+            if not (np.abs(directions - previous) > _UNDISTORT_TOLERANCE).any():
                 break
         return directions
-
-
-def _polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
-    """1 + c0 x + c1 x^2 + ..."""
-    return np.polyval([*reversed(coefficients), 1.0], x)
 
 
 PINHOLE = Lens()
@@ -139,6 +158,7 @@ LENSES = {lens.name: lens for lens in (Lens, RadialTangential, Fisheye)}
 
 
 def make_lens(name: str, distortion: tuple[float, ...] = ()) -> Lens:
+    """A lens by its name in a rig file: pinhole, radtan or fisheye."""
     if name not in LENSES:
         raise unknown("lens", name, LENSES)
     if name == Lens.name:

@@ -7,14 +7,16 @@ from pyquaternion import Quaternion
 from bev.arrays import Array, frozen
 
 IDENTITY = frozen(np.eye(4))
-# A camera (x right, y down, z forward) that looks along its body's x axis (x forward, y left, z up).
+# A camera (x right, y down, z forward) that looks ahead from a body (x forward, y left, z up).
 BODY_FROM_OPTICAL = frozen([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+_RIGID_TOLERANCE = 1e-3
 
 
 def rotation_matrices(quaternions_wxyz: ArrayLike) -> Array:
     """(..., 4) -> (..., 3, 3). pyquaternion takes one at a time, and a board has no SciPy."""
     quaternions = np.asarray(quaternions_wxyz, dtype=np.float64)
     unit = quaternions / np.linalg.norm(quaternions, axis=-1, keepdims=True)
+    # R = I + 2 w [v] + 2 [v]^2, where [v] is the cross-product matrix of the vector part.
     cross = np.zeros((*unit.shape[:-1], 3, 3))
     cross[..., (2, 0, 1), (1, 2, 0)] = unit[..., 1:]
     cross[..., (1, 2, 0), (2, 0, 1)] = -unit[..., 1:]
@@ -22,6 +24,7 @@ def rotation_matrices(quaternions_wxyz: ArrayLike) -> Array:
 
 
 def quaternion_wxyz(pose: Array) -> list[float]:
+    """The pose's rotation, with w not negative."""
     quaternion = Quaternion(matrix=pose[:3, :3], atol=1e-4).normalised.elements
     return (quaternion if quaternion[0] >= 0 else -quaternion).tolist()
 
@@ -35,41 +38,53 @@ def make_pose(rotation: ArrayLike, translation: ArrayLike) -> Array:
     return pose
 
 
-def turn(axis: int, angle: ArrayLike) -> Array:
-    """Right-handed rotations about x (0), y (1) or z (2): (...) -> (..., 4, 4)."""
-    first, second = (axis + 1) % 3, (axis + 2) % 3
+def axis_rotation(axis: int, angle: ArrayLike) -> Array:
+    """Right-handed rotations, in radians, about x (0), y (1) or z (2): (...) -> (..., 4, 4)."""
+    first = (axis + 1) % 3
+    second = (axis + 2) % 3
     pose = np.broadcast_to(IDENTITY, (*np.shape(angle), 4, 4)).copy()
-    pose[..., first, first] = pose[..., second, second] = np.cos(angle)
+    pose[..., first, first] = np.cos(angle)
+    pose[..., second, second] = np.cos(angle)
     pose[..., second, first] = np.sin(angle)
     pose[..., first, second] = -np.sin(angle)
     return pose
 
 
-def random_turn(degrees: float, rng: np.random.Generator) -> Array:
-    """With this deviation about each axis."""
+def euler_rotation(yaw: float, pitch: float, roll: float) -> Array:
+    """4 x 4: about z, then the new y, then the new x. Radians."""
+    return axis_rotation(2, yaw) @ axis_rotation(1, pitch) @ axis_rotation(0, roll)
+
+
+def random_rotation(degrees: float, rng: np.random.Generator) -> Array:
+    """4 x 4, with this standard deviation about each axis."""
     roll, pitch, yaw = np.radians(rng.normal(0, degrees, 3))
-    return turn(2, yaw) @ turn(1, pitch) @ turn(0, roll)
+    return euler_rotation(yaw, pitch, roll)
 
 
 def planar_pose(x: ArrayLike, y: ArrayLike, yaw: ArrayLike, z: ArrayLike = 0.0) -> Array:
-    pose = turn(2, yaw)
-    pose[..., 0, 3], pose[..., 1, 3], pose[..., 2, 3] = x, y, z
+    """(..., 4, 4) level poses, in the shape of `yaw`."""
+    pose = axis_rotation(2, yaw)
+    pose[..., 0, 3] = x
+    pose[..., 1, 3] = y
+    pose[..., 2, 3] = z
     return pose
 
 
 def mounted(position: ArrayLike, yaw: float, pitch: float = 0.0, roll: float = 0.0) -> Array:
-    """`ego_from_camera` of a camera turned left by `yaw`, down by `pitch` and clockwise by `roll`."""
-    pose = turn(2, yaw) @ turn(1, pitch) @ turn(0, roll) @ BODY_FROM_OPTICAL
+    """`ego_from_camera` of a camera turned left, down and clockwise by these radians."""
+    pose = euler_rotation(yaw, pitch, roll) @ BODY_FROM_OPTICAL
     pose[:3, 3] = position
     return pose
 
 
 def invert(pose: Array) -> Array:
+    """(..., 4, 4) `a_from_b` -> `b_from_a`."""
     rotation = np.swapaxes(pose[..., :3, :3], -1, -2)
     return make_pose(rotation, -(rotation @ pose[..., :3, 3:])[..., 0])
 
 
 def transform(pose: Array, points: Array) -> Array:
+    """Move (..., 3) points."""
     return points @ pose[:3, :3].T + pose[:3, 3]
 
 
@@ -88,10 +103,11 @@ def levelled(pose: Array) -> Array:
 
 
 def is_rigid(pose: Array) -> bool:
+    """Whether this is a 4 x 4 rotation and translation, to within rounding."""
     if pose.shape != (4, 4) or not np.isfinite(pose).all():
         return False
     rotation = pose[:3, :3]
-    error = max(
-        np.abs(rotation @ rotation.T - IDENTITY[:3, :3]).max(), np.abs(pose[3] - IDENTITY[3]).max()
-    )
-    return bool(error < 1e-3 and np.linalg.det(rotation) > 0)
+    rotation_error = np.abs(rotation @ rotation.T - IDENTITY[:3, :3]).max()
+    last_row_error = np.abs(pose[3] - IDENTITY[3]).max()
+    is_mirrored = np.linalg.det(rotation) <= 0
+    return bool(max(rotation_error, last_row_error) < _RIGID_TOLERANCE and not is_mirrored)

@@ -1,4 +1,7 @@
-"""Which cells have their centre inside a shape. OpenCV's fill also takes the outline, half a cell more."""
+"""Which cells have their centre inside a shape.
+
+OpenCV's fill also takes the outline, which is half a cell more.
+"""
 
 import numpy as np
 
@@ -12,6 +15,7 @@ def ring_edges(rings: Array) -> Array:
 
 
 def anticlockwise(ring: Array) -> Array:
+    """The (corners, 2) ring, reversed if its signed area is negative."""
     x, y = (ring - ring[0]).T
     next_x, next_y = (np.roll(ring, -1, axis=0) - ring[0]).T
     return ring if (x * next_y - next_x * y).sum() >= 0 else ring[::-1]
@@ -20,22 +24,29 @@ def anticlockwise(ring: Array) -> Array:
 def strokes(segments: Array, width: float) -> Array:
     """(n, 2, 2) line segments -> (n, 4, 2) anticlockwise rectangles around them."""
     along = segments[:, 1] - segments[:, 0]
-    left = along[:, ::-1] * (-1, 1) * (width / 2 / np.maximum(np.hypot(*along.T), 1e-9))[:, None]
+    lengths = np.maximum(np.hypot(*along.T), 1e-9)
+    left = along[:, ::-1] * (-1, 1) * (width / 2 / lengths)[:, None]
     start = segments[:, 0]
     end = segments[:, 1]
     return np.stack([start - left, end - left, end + left, start + left], axis=1)
 
 
 def fill(edges: Array, grid: Grid) -> Array:
-    """Cells around which the edges wind: shapes all run one way and their holes the other, and may overlap."""
+    """(rows, columns) bool: the cells around which the (n, 2, 2) edges wind.
+
+    Shapes all run one way and their holes the other. They may overlap.
+    """
     _, row, column, direction = _crossings(edges, grid)
     return _paint(row, column, direction, grid)
 
 
 def fill_polygons(edges: Array, polygons: Array, in_hole: Array, grid: Grid) -> Array:
-    """Cells inside any polygon's outline and outside that polygon's own holes. Outlines may cross themselves.
+    """(rows, columns) bool: the cells inside any polygon's outline and outside its own holes.
 
-    Each of the (n, 2, 2) edges has its polygon's number and whether it bounds a hole. Holes all run one way.
+    Args:
+        edges: (n, 2, 2) starts and ends. Outlines may cross themselves; holes all run one way.
+        polygons: (n,) the number of each edge's polygon.
+        in_hole: (n,) whether each edge bounds a hole.
     """
     edge, row, column, direction = _crossings(edges, grid)
     rows, columns = grid.shape
@@ -45,13 +56,12 @@ def fill_polygons(edges: Array, polygons: Array, in_hole: Array, grid: Grid) -> 
     hole_winding = np.cumsum(direction * in_hole[edge[order]])
     outline_winding = np.cumsum(direction) - hole_winding
     inside = (outline_winding != 0) & (hole_winding == 0)
-    return _paint(
-        row[order], column[order], np.diff(inside.astype(np.int32), prepend=np.int32(0)), grid
-    )
+    changes = np.diff(inside.astype(np.int32), prepend=np.int32(0))
+    return _paint(row[order], column[order], changes, grid)
 
 
 def clip_segments(segments: Array, size: tuple[int, int]) -> Array:
-    """The parts of (n, 2, 2) segments that lie in the rectangle from the origin to `size` (Liang and Barsky)."""
+    """The parts of (n, 2, 2) segments between the origin and `size`, by Liang and Barsky."""
     start = segments[:, 0]
     step = segments[:, 1] - start
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -63,17 +73,23 @@ def clip_segments(segments: Array, size: tuple[int, int]) -> Array:
     return start[kept, None] + shares[..., None] * step[kept, None]
 
 
+def consecutive_ranges(starts: Array | int, counts: Array) -> Array:
+    """The ranges from each start to start + count, end to end."""
+    places = np.cumsum(counts) - counts
+    return np.arange(counts.sum()) + np.repeat(starts - places, counts)
+
+
 def _crossings(edges: Array, grid: Grid) -> tuple[Array, Array, Array, Array]:
-    """Where edges cross the rows' centre lines: the edge, the row, the next column, and the direction, 1 or -1."""
+    """Each crossing of a row's centre line: its edge, row, next column, and direction (1 or -1)."""
     rows, columns = grid.shape
     # Most edges of a city's outline cross no row, so only their x is looked at.
-    first_rows = np.clip(np.ceil((edges[..., 0] - grid.x[0]) / grid.cell - 0.5), 0, rows).astype(
-        np.intp
-    )
-    spans = first_rows[:, 1] - first_rows[:, 0]
+    next_rows = np.ceil((edges[..., 0] - grid.x[0]) / grid.cell - 0.5)  # (n, 2): after each end
+    next_rows = np.clip(next_rows, 0, rows).astype(np.intp)
+    spans = next_rows[:, 1] - next_rows[:, 0]
     counts = np.abs(spans)
-    edge = np.repeat(np.arange(len(counts)), counts)
-    row = np.arange(len(edge)) + (np.minimum(*first_rows.T) - (np.cumsum(counts) - counts))[edge]
+    edge = np.repeat(np.arange(len(counts)), counts)  # (crossings,)
+    row = consecutive_ranges(np.minimum(*next_rows.T), counts)
+
     ends = grid.coordinates(edges.take(edge, axis=0)) - 0.5
     start = ends[:, 0]
     step = ends[:, 1] - start

@@ -16,6 +16,7 @@ from bev.io.documents import convert, read_yaml, to_yaml
 from bev.io.files import write_bytes
 
 MAX_CAMERAS = 64
+_QUATERNION_TOLERANCE = 0.02  # of its length: files round their numbers
 
 
 class _Intrinsics(msgspec.Struct, omit_defaults=True):
@@ -75,15 +76,18 @@ class Rig(Mapping[str, Camera]):
 
     @classmethod
     def load(cls, path: str | Path) -> "Rig":
+        """Read a rig file (YAML)."""
         document = read_yaml(Path(path))
         with concerning(path):
             return cls.from_document(document)
 
     def save(self, path: str | Path) -> None:
+        """Write a rig file (YAML)."""
         write_bytes(Path(path), to_yaml(self.to_document()))
 
     @classmethod
     def from_document(cls, document: Any) -> "Rig":
+        """From the parsed contents of a rig file."""
         if not isinstance(document, dict) or "cameras" not in document:
             raise InputError(
                 "not a rig file: it has no `cameras`; `bev rig` converts calibration files"
@@ -95,29 +99,30 @@ class Rig(Mapping[str, Camera]):
         return cls(cameras)
 
     def to_document(self) -> dict[str, Any]:
-        return {
-            "cameras": {name: msgspec.to_builtins(_entry(camera)) for name, camera in self.items()}
-        }
+        """The contents of a rig file, as plain lists and dicts."""
+        cameras = {name: msgspec.to_builtins(_entry(camera)) for name, camera in self.items()}
+        return {"cameras": cameras}
 
 
 def checked_pose(translation: Any, quaternion: Any) -> Array:
+    """4 x 4, from a translation and a wxyz quaternion that a user wrote."""
     if not np.isfinite([*translation, *quaternion]).all():
         raise InputError("the translation or the quaternion holds NaN or infinity")
-    if abs((length := np.linalg.norm(quaternion)) - 1) > 0.02:
+    length = np.linalg.norm(quaternion)
+    if abs(length - 1) > _QUATERNION_TOLERANCE:
         raise InputError(f"the quaternion has length {length:.3g}; a rotation's has length 1")
     return make_pose(rotation_matrices(quaternion), translation)
 
 
 def _camera(entry: _CameraEntry) -> Camera:
-    given, pose = entry.intrinsics, entry.ego_from_camera
+    given = entry.intrinsics
     if given.fx <= 0 or given.fy <= 0:
         raise InputError("intrinsics: fx and fy must be positive")
     intrinsics = intrinsic_matrix(given.fx, given.fy, given.cx, given.cy)
     intrinsics[0, 1] = given.skew
     lens = make_lens(entry.lens.lower() or "pinhole", entry.distortion)
-    return Camera(
-        entry.size, intrinsics, checked_pose(pose.translation, pose.quaternion_wxyz), lens
-    )
+    pose = checked_pose(entry.ego_from_camera.translation, entry.ego_from_camera.quaternion_wxyz)
+    return Camera(entry.size, intrinsics, pose, lens)
 
 
 def _entry(camera: Camera) -> _CameraEntry:

@@ -13,6 +13,7 @@ from bev.geometry.poses import invert, transform_planar
 from bev.geometry.raster import (
     anticlockwise,
     clip_segments,
+    consecutive_ranges,
     fill,
     fill_polygons,
     ring_edges,
@@ -35,10 +36,11 @@ class MapLayer(ABC):
     def of_areas(
         outlines: Sequence[Array], holes: Sequence[Array] = (), cut_from: ArrayLike = 0
     ) -> "Areas":
-        """From (corners, 2) rings that run either way. `cut_from` is the number of each hole's outline."""
+        """From (corners, 2) rings that run either way. `cut_from` numbers each hole's outline."""
         polygons = np.concatenate([np.arange(len(outlines)), np.broadcast_to(cut_from, len(holes))])
         rings = [*outlines, *map(anticlockwise, holes)]
-        return Areas(rings, polygons.astype(np.intp), np.arange(len(rings)) >= len(outlines))
+        is_hole = np.arange(len(rings)) >= len(outlines)
+        return Areas(rings, polygons.astype(np.intp), is_hole)
 
     @staticmethod
     def of_lines(lines: Sequence[Array]) -> "Lines":
@@ -50,11 +52,11 @@ class MapLayer(ABC):
         """(rows, columns) bool: the cells whose centre is covered."""
 
     def _nearby(self, grid: Grid, grid_from_world: Array) -> Array:
+        """The indices of the shapes whose bounds may touch the grid."""
         centre = invert(grid_from_world)[:2, 3:]
-        reach = grid.reach * _TILT_MARGIN
-        return np.flatnonzero(
-            ((self._low <= centre + reach) & (self._high >= centre - reach)).all(axis=0)
-        )
+        radius = grid.radius * _TILT_MARGIN
+        overlaps = (self._low <= centre + radius) & (self._high >= centre - radius)  # (2, n)
+        return np.flatnonzero(overlaps.all(axis=0))
 
 
 class Areas(MapLayer):
@@ -67,20 +69,18 @@ class Areas(MapLayer):
         self._polygons = polygons
         self._is_hole = is_hole
         corners = self._edges[:, 0]
-        super().__init__(
-            np.minimum.reduceat(corners, self._firsts), np.maximum.reduceat(corners, self._firsts)
-        )
+        low = np.minimum.reduceat(corners, self._firsts)
+        high = np.maximum.reduceat(corners, self._firsts)
+        super().__init__(low, high)
 
     def draw(self, grid: Grid, grid_from_world: Array) -> Array:
         rings = self._nearby(grid, grid_from_world)
         counts = self._counts[rings]
-        chosen = np.arange(counts.sum()) + np.repeat(
-            self._firsts[rings] - (np.cumsum(counts) - counts), counts
-        )
+        chosen = consecutive_ranges(self._firsts[rings], counts)
         edges = _moved(grid_from_world, self._edges.take(chosen, axis=0))
-        return fill_polygons(
-            edges, self._polygons[rings].repeat(counts), self._is_hole[rings].repeat(counts), grid
-        )
+        polygons = self._polygons[rings].repeat(counts)
+        in_hole = self._is_hole[rings].repeat(counts)
+        return fill_polygons(edges, polygons, in_hole, grid)
 
 
 class Lines(MapLayer):
@@ -89,22 +89,20 @@ class Lines(MapLayer):
     def __init__(self, segments: Array) -> None:
         self._segments = segments
         self._edges = ring_edges(strokes(segments, LINE_WIDTH)).reshape(-1, 4, 2, 2)
-        super().__init__(
-            segments.min(axis=1) - LINE_WIDTH / 2, segments.max(axis=1) + LINE_WIDTH / 2
-        )
+        low = segments.min(axis=1) - LINE_WIDTH / 2
+        high = segments.max(axis=1) + LINE_WIDTH / 2
+        super().__init__(low, high)
 
     def draw(self, grid: Grid, grid_from_world: Array) -> Array:
-        return fill(
-            _moved(grid_from_world, self._edges.take(self._nearby(grid, grid_from_world), axis=0)),
-            grid,
-        )
+        edges = self._edges.take(self._nearby(grid, grid_from_world), axis=0)
+        return fill(_moved(grid_from_world, edges), grid)
 
     def draw_as_devkit(self, grid: Grid, grid_from_world: Array) -> Array:
-        """(rows, columns) bool, by the rule of `get_map_mask`: cut at the grid's edge, and drawn from cell to cell."""
+        """(rows, columns) bool, as `get_map_mask` draws: cut at the grid's edge, cell to cell."""
         segments = _moved(grid_from_world, self._segments[self._nearby(grid, grid_from_world)])
-        # Rounding first keeps an end that was cut at the edge from slipping into the cell before it.
+        # Rounding first keeps an end that was cut at the edge out of the cell before it.
         ends = clip_segments(grid.coordinates(segments), grid.shape).round(9).astype(np.int32)
-        # OpenCV's thick lines are not symmetric in the two axes, and the devkit's x runs across the image.
+        # OpenCV's thick lines are not symmetric, and the devkit's x runs across the image.
         mask = np.zeros(grid.shape[::-1], np.uint8)
         cv2.polylines(mask, list(ends), isClosed=False, color=1, thickness=_DEVKIT_THICKNESS)
         return mask.T > 0

@@ -1,4 +1,4 @@
-"""Virtual cameras that look as the network's training cameras did, whatever lens took the picture."""
+"""Virtual cameras that look as the training cameras did, whatever lens took the picture."""
 
 import math
 from dataclasses import dataclass
@@ -16,46 +16,62 @@ _SPARE_WIDTH = 1.1
 USUAL_HORIZON = 0.3  # the share of a view above the horizon, which leaves most of it for the ground
 ORIGINAL_CROP_END = 0.89
 INTERPOLATIONS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
+_HEADING_STEP = np.radians(0.25)
+_HEADING_STEPS = 720  # to each side: half a circle
+_SHRINK_EAGERNESS = 1.15  # a source is halved already when it is nearly twice as fine as its view
+_BEFORE_THE_IMAGE = -9  # a pixel coordinate that no interpolation reaches from
+_BEYOND_THE_IMAGE = 32000  # OpenCV's maps are 16 bits
 
 
 @dataclass(frozen=True)
 class View:
-    camera: Camera  # forms the network's input image
-    assumed: (
-        Camera  # gives the rays; the same, except in a crop that keeps the original code's habits
-    )
+    """A virtual camera.
+
+    Attributes:
+        camera: forms the network's input image.
+        assumed: gives the rays. It is `camera`, except in a crop with the original code's habits.
+    """
+
+    camera: Camera
+    assumed: Camera
 
     def warped(self, new_from_old: Array) -> "View":
+        """The view after a 3 x 3 affine map of its pixels, at the same size."""
         camera = self.camera.warped(new_from_old, self.camera.size)
-        exact = self.assumed is self.camera
-        return View(
-            camera, camera if exact else self.assumed.warped(new_from_old, self.camera.size)
-        )
+        if self.assumed is self.camera:
+            return View(camera, camera)
+        return View(camera, self.assumed.warped(new_from_old, self.camera.size))
 
 
 def headings_seen(camera: Camera, elevations: Array) -> tuple[float, float] | None:
-    """The middle and the width of the arc in which the camera sees any of these elevations (radians)."""
-    step = np.radians(0.25)
-    headings = (
-        math.atan2(camera.rotation[1, 2], camera.rotation[0, 2]) + np.arange(-720, 721) * step
-    )
-    parts = np.cos(headings), np.sin(headings), np.tan(elevations)[:, None]
-    seen = headings[
-        camera.project_rays(np.stack(np.broadcast_arrays(*parts), axis=-1))[1].any(axis=0)
-    ]
-    return None if len(seen) < 2 else (float(seen[0] + seen[-1]) / 2, float(seen[-1] - seen[0]))
+    """The middle and the width of the arc in which the camera sees any of these elevations.
+
+    All are radians. None if it sees none of them.
+    """
+    axis_heading = math.atan2(camera.rotation[1, 2], camera.rotation[0, 2])
+    headings = axis_heading + np.arange(-_HEADING_STEPS, _HEADING_STEPS + 1) * _HEADING_STEP
+    x, y, z = np.broadcast_arrays(np.cos(headings), np.sin(headings), np.tan(elevations)[:, None])
+    _, in_picture = camera.project_rays(np.stack([x, y, z], axis=-1))  # (elevations, headings)
+    seen = headings[in_picture.any(axis=0)]
+    if len(seen) < 2:
+        return None
+    return float(seen[0] + seen[-1]) / 2, float(seen[-1] - seen[0])
 
 
 def level_views(camera: Camera, size: Size, fov: tuple[float, float], horizon: float) -> list[View]:
     """Upright pinhole views, side by side, that cover what the camera sees around the horizon.
 
-    `fov` bounds each view's width in degrees; `horizon` is the share of its height above the horizon.
+    Args:
+        size: of each view, in pixels.
+        fov: the least and the most degrees across a view.
+        horizon: the share of a view's height that lies above the horizon.
     """
     width, height = size
     narrowest, widest = np.radians(fov)
     horizon_row = horizon * height - 0.5
     rows = np.linspace(max(horizon_row, 0), height - 1, 4)
-    arc = headings_seen(camera, np.arctan((horizon_row - rows) * 2 * np.tan(narrowest / 2) / width))
+    elevations = np.arctan((horizon_row - rows) * 2 * np.tan(narrowest / 2) / width)
+    arc = headings_seen(camera, elevations)
     if arc is None:
         return []
     middle, span = arc
@@ -68,37 +84,48 @@ def level_views(camera: Camera, size: Size, fov: tuple[float, float], horizon: f
 
 
 def fitting_horizon(camera: Camera, view: Camera, wanted: float) -> float:
-    """The share of an upright view above the horizon, as near `wanted` as keeps its rows within the camera's image.
+    """The share of an upright view above the horizon that keeps it within the camera's image.
 
-    A view that is taller than the image is centred on it.
+    It is as near `wanted` as can be. A view that is taller than the image is centred on it.
     """
     slopes = np.tan(np.radians(np.arange(-85, 85, 0.1)))
     heading = view.rotation[:, 2]
-    seen = slopes[camera.project_rays(heading + slopes[:, None] * (0, 0, 1))[1]]
+    _, in_picture = camera.project_rays(heading + slopes[:, None] * (0, 0, 1))
+    seen = slopes[in_picture]
     if not len(seen):
         return wanted
-    lowest, highest = (
-        seen[[0, -1]] * view.focal / view.size[1]
-    )  # in heights of the view, above the horizon
+    # In heights of the view, above the horizon.
+    lowest, highest = seen[[0, -1]] * view.focal / view.size[1]
     if highest - lowest < 1:
         return float(highest + lowest + 1) / 2
     return float(np.clip(wanted, lowest + 1, highest))
 
 
 def fitting_crop_end(camera: Camera, size: Size, wanted: float) -> float:
-    """The share of the image's height at which `original_crop` ends: `wanted`, or lower if it would start above it."""
-    height = int(camera.size[1] * max(size[0] / camera.size[0], size[1] / camera.size[1]))
-    return wanted if int(wanted * height) >= size[1] else min((size[1] + 0.5) / height, 1.0)
+    """The share of the image's height at which `original_crop` ends.
+
+    It is `wanted`, or lower if the crop would then start above the image.
+    """
+    height = int(camera.size[1] * _covering_scale(camera, size))
+    if int(wanted * height) >= size[1]:
+        return wanted
+    return min((size[1] + 0.5) / height, 1.0)
+
+
+def _covering_scale(camera: Camera, size: Size) -> float:
+    return max(size[0] / camera.size[0], size[1] / camera.size[1])
 
 
 def original_crop(camera: Camera, size: Size, end: float = ORIGINAL_CROP_END) -> View:
-    """The test-time crop of the original Lift-Splat-Shoot code, whose rays omit a resize's half pixel.
+    """The test-time crop of the original code, whose rays omit a resize's half pixel.
 
     It ends at the share `end` of the image's height.
     """
-    scale = max(size[0] / camera.size[0], size[1] / camera.size[1])
+    scale = _covering_scale(camera, size)
     width, height = (int(side * scale) for side in camera.size)
-    crop = intrinsic_matrix(1, 1, -(max(width - size[0], 0) // 2), size[1] - int(end * height))
+    left = max(width - size[0], 0) // 2
+    top = int(end * height) - size[1]
+    crop = intrinsic_matrix(1, 1, -left, -top)
     resize = resizing(width / camera.size[0], height / camera.size[1])
     assumed_resize = intrinsic_matrix(scale, scale, 0, 0)
     return View(camera.warped(crop @ resize, size), camera.warped(crop @ assumed_resize, size))
@@ -111,13 +138,14 @@ def field_of_view(view: Camera) -> float:
 
 def horizon_share(view: Camera) -> float:
     """The share of an upright pinhole view's height that lies above the horizon."""
-    row = view.project_rays(view.rotation[None, :, 2] * (1, 1, 0))[0][0, 1]
-    return float(row + 0.5) / view.size[1]
+    level_ray = view.rotation[None, :, 2] * (1, 1, 0)
+    pixels, _ = view.project_rays(level_ray)
+    return float(pixels[0, 1] + 0.5) / view.size[1]
 
 
 def shrink_factor(source: Camera, view: Camera) -> int:
-    """By what power of two to shrink the source first: bilinear sampling aliases past about twice."""
-    return 2 ** max(math.floor(math.log2(1.15 * source.focal / view.focal)), 0)
+    """The power of two by which to shrink the source first, so that sampling does not alias."""
+    return 2 ** max(math.floor(math.log2(_SHRINK_EAGERNESS * source.focal / view.focal)), 0)
 
 
 class Resampler:
@@ -128,22 +156,21 @@ class Resampler:
     ) -> None:
         self._interpolation = INTERPOLATIONS[interpolation]
         self._view = view
-        self._source = source = source.warped(resizing(1 / shrink, 1 / shrink), source.size)
+        source = source.warped(resizing(1 / shrink, 1 / shrink), source.size)
+        self._source = source
         self._maps = None
         if source.lens == PINHOLE and view.lens == PINHOLE:
-            self._homography = (
-                source.intrinsics
-                @ source.rotation.T
-                @ view.rotation
-                @ np.linalg.inv(view.intrinsics)
-            )
+            # H = K_source R_source^T R_view K_view^-1
+            source_from_ray = source.intrinsics @ source.rotation.T
+            self._homography = source_from_ray @ view.rotation @ np.linalg.inv(view.intrinsics)
         else:
             self._maps = cv2.convertMaps(self.source_pixels(), None, cv2.CV_16SC2)
 
     def source_pixels(self) -> Array:
         """(height, width, 2): where each pixel of the view lies in the shrunk source."""
-        pixels = self._source.project_rays(self._view.rays(pixel_grid(self._view.size)))[0]
-        return np.nan_to_num(pixels, nan=-9).clip(-9, 32000).astype(np.float32)
+        pixels, _ = self._source.project_rays(self._view.rays(pixel_grid(self._view.size)))
+        pixels = np.nan_to_num(pixels, nan=_BEFORE_THE_IMAGE)
+        return pixels.clip(_BEFORE_THE_IMAGE, _BEYOND_THE_IMAGE).astype(np.float32)
 
     def __call__(self, image: Array) -> Array:
         if self._maps is not None:

@@ -20,22 +20,22 @@ def warp_back(second: Array, flow: Array) -> tuple[Array, Array]:
     height, width = second.shape[:2]
     targets = pixel_positions((flow.shape[1], flow.shape[0])) + flow
     inside = cv2.inRange(targets, (0, 0), (width - 1, height - 1)) > 0
-    return cv2.remap(
-        second, targets, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-    ), inside
+    warped = cv2.remap(second, targets, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return warped, inside
 
 
 def resized(image: Array, size: Size) -> Array:
-    return cv2.resize(
-        image, size, interpolation=cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
-    )
+    """Averaged when it shrinks, and interpolated when it grows."""
+    interpolation = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
+    return cv2.resize(image, size, interpolation=interpolation)
 
 
 def resized_flow(flow: Array, size: Size) -> Array:
-    return cv2.transform(
-        resized(flow, size), np.diag([size[0] / flow.shape[1], size[1] / flow.shape[0]])
-    )
+    """(rows, columns, 2) at another size, with its vectors in the new pixels."""
+    scales = [size[0] / flow.shape[1], size[1] / flow.shape[0]]
+    return cv2.transform(resized(flow, size), np.diag(scales))
 
 
 def scaled(size: Size, scale: float) -> Size:
+    """Rounded, and one pixel at least."""
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)

@@ -16,6 +16,11 @@ from bev.planning.vehicle import Vehicle
 _EVENLY = np.full(len(TIMES), 1 / len(TIMES))
 # The next seconds weigh most: what comes later will be planned again.
 _URGENTLY = np.exp(-TIMES / 2) / np.exp(-TIMES / 2).sum()
+_LEAST_SPEED_SCALE = 0.1  # m/s
+_STRAIGHT_ON = 0.1  # the share of comfort that goes to keeping straight, without a route
+_TIGHTNESS_AT_REST = 0.3  # what little room costs when standing; speed adds up to 1
+_STOPPING_GAP = 0.7  # vehicle lengths that a trajectory should leave before what ends its path
+_ROUTE_STEP = 3  # samples between those whose distance from the route is measured
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Weights:
     route: float = 1.0  # about the square of the distance from it, in vehicle widths
     lane: float = 1.5  # for driving on a lane line
     cost_map: float = 2.0
-    unseen: float = 0.3  # for the part beyond the grid, on a map that does not state what was seen
+    unseen: float = 0.3  # for the part beyond the grid, on a map without `seen`
 
     def __post_init__(self) -> None:
         for entry in fields(self):
@@ -40,56 +45,81 @@ def cost_terms(
     library: Library, layers: Layers, space: FreeSpace, vehicle: Vehicle
 ) -> dict[str, Array]:
     """Unweighted, by the names of `Weights`; each broadcasts to (paths, profiles)."""
-    paths, profiles, footprint, grid = (
-        library.paths,
-        library.profiles,
-        vehicle.footprint,
-        layers.grid,
-    )
-    speed, speeds = profiles.speeds[0, 0], profiles.speeds[:, 1:]
-    cruise = profiles.cruise_speed
-    pace, points = max(cruise, speed, 0.1), paths.positions[..., None].view(np.float32)
+    terms = {
+        "progress": _progress(library),
+        "comfort": _comfort(library, vehicle),
+        "clearance": _clearance(library, space, vehicle),
+    }
+    for name, along_paths in _ground_costs(library, layers, vehicle).items():
+        terms[name] = library.over_time(along_paths, _EVENLY)
+    return terms
 
-    goal = library.goal
-    progress = (
-        np.abs(profiles.intended_speeds[:, 1:] - cruise) / pace @ _URGENTLY
-        if goal is None
-        else _short_of(goal, library)
-    )
-    comfort = library.over_time(
-        paths.curvatures**2, (speeds**2 / vehicle.lateral_acceleration) ** 2 * _URGENTLY
-    )
-    comfort += (np.diff(profiles.intended_speeds) / STEP_SECONDS / vehicle.braking) ** 2 @ _URGENTLY
-    if library.route is None:  # with nothing to follow, straight on is best
-        comfort += 0.1 * library.over_time(
-            paths.headings**2 + (paths.positions.imag / footprint.length / 4) ** 2, _EVENLY
-        )
-    tightness = np.clip(1 - space.room / (AMPLE_ROOM * footprint.width), 0, 1) ** 2
-    left_over = space.lengths[:, None] - profiles.distances[:, -1]
-    clearance = library.over_time(tightness, (0.3 + speeds / pace) * _EVENLY)
-    clearance += 2 * np.clip(1 - left_over / (0.7 * footprint.length), 0, 1)
 
-    along_paths = {"unseen": grid.cells(points) == grid.count}
-    if library.route is not None:
-        driven = paths.spacing * np.arange(0, points.shape[1], 3)
-        strayed = library.route.distance(paths.positions[:, ::3], driven)
-        strayed = np.repeat(strayed, 3, axis=1)[:, : points.shape[1]]
-        along_paths["route"] = (strayed / footprint.width + 0.5) ** 2 - 0.25
-    if layers.lane is not None:
-        along_paths["lane"] = grid.lookup(layers.lane, points, 0)
-    if layers.cost is not None:
-        along_paths["cost_map"] = grid.lookup(layers.cost, points, float(layers.cost.max()))
-    averaged = {name: library.over_time(values, _EVENLY) for name, values in along_paths.items()}
-    return {"progress": progress, "comfort": comfort, "clearance": clearance, **averaged}
+def _speed_scale(library: Library) -> float:
+    profiles = library.profiles
+    present_speed = profiles.speeds[0, 0]
+    return max(profiles.cruise_speed, present_speed, _LEAST_SPEED_SCALE)
+
+
+def _progress(library: Library) -> Array:
+    if library.goal is not None:
+        return _short_of(library.goal, library)
+    profiles = library.profiles
+    speed_errors = np.abs(profiles.intended_speeds[:, 1:] - profiles.cruise_speed)
+    return speed_errors / _speed_scale(library) @ _URGENTLY  # (profiles,)
 
 
 def _short_of(goal: Goal, library: Library) -> Array:
     """Get there soon, end there, and do not drive past it."""
     paths = library.paths
-    ways = goal.way_from(paths.positions, paths.directions)[0]
+    ways, _ = goal.way_from(paths.positions, paths.directions)  # (paths, samples) metres
     detours = library.at_waypoints(ways - np.abs(paths.positions - goal.point))
-    reach = library.profiles.distances.max() / 2
-    remaining = (np.abs(library.waypoints - goal.point) + detours) / max(
-        min(ways[0, 0], reach), paths.spacing
-    )
+    half_range = library.profiles.distances.max() / 2
+    scale = max(min(ways[0, 0], half_range), paths.spacing)
+    remaining = (np.abs(library.waypoints - goal.point) + detours) / scale
     return 2 * remaining.mean(axis=2) + 3 * remaining[..., -1] - remaining.min(axis=2)
+
+
+def _comfort(library: Library, vehicle: Vehicle) -> Array:
+    """The squares of the lateral (v^2 * curvature) and forward accelerations, over their limits."""
+    paths = library.paths
+    profiles = library.profiles
+    lateral = profiles.speeds[:, 1:] ** 2 / vehicle.lateral_acceleration
+    forward = np.diff(profiles.intended_speeds) / STEP_SECONDS / vehicle.braking
+    cost = library.over_time(paths.curvatures**2, lateral**2 * _URGENTLY)
+    cost += forward**2 @ _URGENTLY
+    if library.route is None:  # with nothing to follow, straight on is best
+        aside = paths.positions.imag / vehicle.footprint.length / 4
+        cost += _STRAIGHT_ON * library.over_time(paths.headings**2 + aside**2, _EVENLY)
+    return cost
+
+
+def _clearance(library: Library, space: FreeSpace, vehicle: Vehicle) -> Array:
+    """For passing close to something, more so at speed, and for ending close to it."""
+    profiles = library.profiles
+    footprint = vehicle.footprint
+    tightness = np.clip(1 - space.room / (AMPLE_ROOM * footprint.width), 0, 1) ** 2
+    relative_speeds = profiles.speeds[:, 1:] / _speed_scale(library)
+    passing = library.over_time(tightness, (_TIGHTNESS_AT_REST + relative_speeds) * _EVENLY)
+    gaps = space.lengths[:, None] - profiles.distances[:, -1]  # (paths, profiles) metres
+    return passing + 2 * np.clip(1 - gaps / (_STOPPING_GAP * footprint.length), 0, 1)
+
+
+def _ground_costs(library: Library, layers: Layers, vehicle: Vehicle) -> dict[str, Array]:
+    """The terms that depend on the place alone, each (paths, samples)."""
+    paths = library.paths
+    grid = layers.grid
+    points = paths.positions[..., None].view(np.float32)  # (paths, samples, 2)
+    samples = points.shape[1]
+    costs = {"unseen": grid.cells(points) == grid.count}
+    if library.route is not None:
+        driven = paths.spacing * np.arange(0, samples, _ROUTE_STEP)
+        strayed = library.route.distance(paths.positions[:, ::_ROUTE_STEP], driven)
+        strayed = np.repeat(strayed, _ROUTE_STEP, axis=1)[:, :samples]
+        # d^2 + d, in widths: the linear part pulls the last little way too.
+        costs["route"] = (strayed / vehicle.footprint.width + 0.5) ** 2 - 0.25
+    if layers.lane is not None:
+        costs["lane"] = grid.lookup(layers.lane, points, 0)
+    if layers.cost is not None:
+        costs["cost_map"] = grid.lookup(layers.cost, points, float(layers.cost.max()))
+    return costs

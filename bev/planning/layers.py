@@ -15,15 +15,22 @@ from bev.structures.result import Layer, Result
 LETHAL_COST = 1.0
 _SATURATING = 0.99
 _GRID_NOT_GIVEN = Grid()
+_ROUNDING = 1e-3  # by which a probability may leave 0 to 1
+_PROBABILITIES = ("obstacles", "drivable", "lane")
+_MASKS = ("seen", "blind")
 
 
 @dataclass(frozen=True)
 class Layers:
     """A map by role. Each layer is optional, and (rows, columns) on `grid`.
 
-    `obstacles`, `drivable` and `lane` are probabilities or booleans. `cost` has any scale; see `cost_walls`.
-    `seen` and `blind` are those of a `Result`. Without `seen`, everything counts as seen, beyond the grid too.
     Layers that were taken from a result bring its grid and seen space, unless others are given.
+
+    Attributes:
+        obstacles, drivable, lane: probabilities or booleans.
+        cost: on any scale; see `cost_walls`.
+        seen, blind: as in a `Result`. Without `seen`, all counts as seen, beyond the grid too.
+        named_obstacles: the parts of `obstacles`, to say what blocks.
     """
 
     obstacles: Array | None = None
@@ -33,31 +40,36 @@ class Layers:
     grid: Grid = _GRID_NOT_GIVEN
     seen: Array | None = None
     blind: Array | None = None
-    named_obstacles: Mapping[str, Array] = field(
-        default_factory=dict
-    )  # the parts of `obstacles`, to say what blocks
+    named_obstacles: Mapping[str, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.obstacles is None and self.drivable is None and self.cost is None:
             raise InputError("nothing to plan on: the map has no obstacle, surface or cost layer")
-        given = {"obstacles": self.obstacles, "drivable": self.drivable, "lane": self.lane}
-        if carried := {name: layer for name, layer in given.items() if isinstance(layer, Layer)}:
-            source = Result.of_layers(carried, None if self.grid is _GRID_NOT_GIVEN else self.grid)
-            object.__setattr__(self, "grid", source.grid)
-            if self.seen is None:
-                object.__setattr__(self, "seen", source.seen)
-                object.__setattr__(self, "blind", source.blind)
-        for name in ("obstacles", "drivable", "lane", "cost", "seen", "blind"):
-            if (layer := getattr(self, name)) is not None:
+        self._adopt_grid_and_seen_space()
+        for name in (*_PROBABILITIES, "cost", *_MASKS):
+            layer = getattr(self, name)
+            if layer is not None:
                 layer = _checked(name, layer, self.grid, is_probability=name != "cost")
-                object.__setattr__(self, name, layer > 0.5 if name in ("seen", "blind") else layer)
+                object.__setattr__(self, name, layer > 0.5 if name in _MASKS else layer)
+
+    def _adopt_grid_and_seen_space(self) -> None:
+        """From the layers that came out of a result."""
+        given = {name: getattr(self, name) for name in _PROBABILITIES}
+        from_results = {name: layer for name, layer in given.items() if isinstance(layer, Layer)}
+        if not from_results:
+            return
+        source = Result.of_layers(from_results, None if self.grid is _GRID_NOT_GIVEN else self.grid)
+        object.__setattr__(self, "grid", source.grid)
+        if self.seen is None:
+            object.__setattr__(self, "seen", source.seen)
+            object.__setattr__(self, "blind", source.blind)
 
     @property
     def cost_walls(self) -> Array | None:
         """The cells that the cost map blocks: its dearest, if they cost 1 or more.
 
-        A learned cost map is a sigmoid, which rounds to 1 on free road too. So one that rises gradually
-        to 1 marks no walls, as long as another layer can say what blocks.
+        A learned cost map is a sigmoid, which rounds to 1 on free road too. So one that rises
+        gradually to 1 marks no walls, as long as another layer can say what blocks.
         """
         if self.cost is None:
             return None
@@ -71,7 +83,10 @@ class Layers:
 
     @classmethod
     def of(cls, source: Any) -> "Layers":
-        """From a result, a mapping of names to layers, or one array of obstacles. Every layer counts, by its role."""
+        """From a result, a mapping of names to layers, or one array of obstacles.
+
+        Every layer counts, by its role in the class table.
+        """
         if isinstance(source, Layers):
             return source
         if isinstance(source, np.ndarray):
@@ -106,7 +121,7 @@ def _checked(name: str, values: Array, grid: Grid, is_probability: bool = True) 
     high = float(layer.max())
     if not np.isfinite([low, high]).all():
         raise InputError(f"the {name} layer holds NaN or infinity")
-    if is_probability and (low < -1e-3 or high > 1.001):
+    if is_probability and (low < -_ROUNDING or high > 1 + _ROUNDING):
         raise InputError(
             f"the {name} layer runs from {low:g} to {high:g}; give probabilities, 0 to 1"
         )

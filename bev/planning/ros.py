@@ -15,14 +15,15 @@ from bev.planning.layers import Layers
 
 LETHAL = 100  # Nav2's static layer takes anything less as free, by default
 UNKNOWN = -1
-# Nav2's map server reads a shade as an occupancy of 1 - shade / 255, and as unknown between its two thresholds.
+# Nav2's map server reads a shade as an occupancy of 1 - shade / 255,
+# and as unknown between its two thresholds.
 _SHADES = {"occupied": 0, "unknown": 205, "free": 254}
 _READING = {"mode": "trinary", "negate": 0, "occupied_thresh": 0.65, "free_thresh": 0.196}
 
 
 @dataclass(frozen=True)
 class OccupancyGrid:
-    """The fields of a nav_msgs/OccupancyGrid in the ego frame (`base_link`); the origin has no rotation."""
+    """The fields of a nav_msgs/OccupancyGrid in the ego frame (`base_link`), unrotated."""
 
     resolution: float
     width: int  # cells along x
@@ -32,9 +33,10 @@ class OccupancyGrid:
 
 
 def occupancy_grid(scene: Any, threshold: float = 0.5) -> OccupancyGrid:
-    """100 where a planner with this threshold is blocked, -1 where nothing was seen, else the chance in percent.
+    """The chance in percent that each cell is blocked.
 
-    An obstacle that is mapped in the blind ring is 100, since it blocks the planner too.
+    It is 100 where a planner with this threshold is blocked, which includes an obstacle that is
+    mapped in the blind ring, and -1 where nothing was seen.
     """
     layers = Layers.of(scene)
     if layers.obstacles is None and layers.drivable is None:
@@ -43,7 +45,8 @@ def occupancy_grid(scene: Any, threshold: float = 0.5) -> OccupancyGrid:
     obstacles = np.zeros(grid.shape) if layers.obstacles is None else layers.obstacles
     drivable = np.ones(grid.shape) if layers.drivable is None else layers.drivable
     is_obstacle = obstacles >= threshold
-    if (walls := layers.cost_walls) is not None:
+    walls = layers.cost_walls
+    if walls is not None:
         is_obstacle |= walls
     data = np.round(100 * np.maximum(obstacles, 1 - drivable)).clip(0, LETHAL - 1).astype(np.int8)
     data[is_obstacle | (drivable < threshold)] = LETHAL
@@ -67,6 +70,7 @@ def save_nav2_map(scene: Any, path: str | Path, threshold: float = 0.5) -> None:
         [_SHADES["occupied"], _SHADES["unknown"]],
         _SHADES["free"],
     )
-    write_bytes(image, cv2.imencode(".pgm", shades.astype(np.uint8))[1].tobytes())
+    _, encoded = cv2.imencode(".pgm", shades.astype(np.uint8))
+    write_bytes(image, encoded.tobytes())
     place = {"resolution": occupancy.resolution, "origin": [*occupancy.origin, 0.0]}
     write_bytes(path, to_yaml({"image": image.name, **place, **_READING}))

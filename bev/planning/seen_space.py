@@ -1,4 +1,4 @@
-"""Where the cameras let the vehicle go: the seen space, and the way into it through the blind ring."""
+"""Where the cameras let the vehicle go: seen space, and the way there through the blind ring."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from bev.planning.layers import Layers
 _SLIVER_WIDTH = 1 / 3  # of the vehicle's width
 _SLIVER_RANGE = 3.0  # vehicle lengths from the origin
 _DISC_EXCESS = 0.15  # of the footprint's shorter side: how far its covering discs may stick out
+_CENTRE_LINE = 0.75  # cells to each side of y = 0: one column or two
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,7 @@ class SeenSpace:
     blind: Array  # may be crossed on the way into seen space
     unseen: Array  # never entered; includes the grid's rim
     ring_depth: float  # metres from the bumper straight ahead to seen space
-    sight_distance: (
-        float  # metres that the vehicle can go before its bumper is at the farthest seen row
-    )
+    sight_distance: float  # metres from the bumper to the farthest seen row
 
     @classmethod
     def of(cls, layers: Layers, footprint: Footprint) -> "SeenSpace | None":
@@ -42,7 +41,8 @@ class SeenSpace:
         x = grid.x[0] + (np.arange(grid.shape[0]) + 0.5) * grid.cell
         y = grid.y[0] + (np.arange(grid.shape[1]) + 0.5) * grid.cell
         lane = np.abs(y) <= body.width / 2
-        centre_line = np.abs(y) < 0.75 * grid.cell
+        centre_line = np.abs(y) < _CENTRE_LINE * grid.cell
+
         seen = np.pad(layers.seen, padding)
         blind = np.zeros_like(seen) if layers.blind is None else np.pad(layers.blind, padding)
         has_ring = blind.any()
@@ -53,22 +53,17 @@ class SeenSpace:
 
         ring_rows = _ring_rows(seen, blind, x > footprint.front, centre_line)
         if ring_rows is None:
-            # The ring is trusted because its ground was seen a moment ago, which takes a camera that looks ahead.
+            # The ring is trusted because it was seen a moment ago. That takes a camera ahead.
             return cls(grid, np.zeros_like(seen), blind, _with_rim(~blind), 0.0, 0.0)
-        first_row = int(np.argmax(x > footprint.front))
         if has_ring:
             # A narrow view takes a little way past the ring to grow as wide as the vehicle.
-            rows = slice(
-                first_row + ring_rows,
-                first_row + ring_rows + math.ceil(footprint.width / grid.cell) + 1,
-            )
-            narrow_rows = int(seen[rows, lane].all(axis=1).argmax())
-            rows = slice(rows.start, rows.start + narrow_rows)
+            first_row = int(np.argmax(x > footprint.front))
+            ring_end = first_row + ring_rows
+            most_rows = math.ceil(footprint.width / grid.cell) + 1
+            is_wide_enough = seen[ring_end : ring_end + most_rows, lane].all(axis=1)
+            ring_rows += int(is_wide_enough.argmax())
+            rows = slice(first_row, first_row + ring_rows)
             blind[rows] |= lane & _outside_the_view(seen[rows], centre_line)
-            blind[first_row : rows.start] |= lane & _outside_the_view(
-                seen[first_row : rows.start], centre_line
-            )
-            ring_rows += narrow_rows
 
         unseen = _with_rim(~(seen | blind))
         farthest = x[(seen & ~unseen).any(axis=1)].max(initial=0)
@@ -76,14 +71,14 @@ class SeenSpace:
 
 
 def _ring_rows(seen: Array, blind: Array, ahead: Array, centre_line: Array) -> int | None:
-    """How many of the rows `ahead` are blind on the centre line; None if what follows them was not seen."""
+    """How many of the rows `ahead` are blind on the centre line; None if the next is unseen."""
     line = np.ix_(ahead, centre_line)
     count = int(blind[line].any(axis=1).argmin())
     return count if seen[line][count].all() else None
 
 
 def _outside_the_view(seen: Array, centre_line: Array) -> Array:
-    """The cells beside the centre line that have no seen cell further out in their row, as a shadow would."""
+    """The cells beside the centre line with no seen cell further out; a shadow would have one."""
     to_the_right = np.logical_or.accumulate(seen, axis=1)
     to_the_left = np.logical_or.accumulate(seen[:, ::-1], axis=1)[:, ::-1]
     return ~(to_the_right & to_the_left) & ~centre_line
@@ -94,7 +89,7 @@ def _with_rim(cells: Array) -> Array:
 
 
 def _grid_holding(grid: Grid, body: Footprint) -> tuple[Grid, Array]:
-    """The grid with rows and columns added until the body is inside its rim, and the (2, 2) counts added."""
+    """The grid, padded until the body is inside its rim, and the (2, 2) cells of padding."""
     bounds = np.array([grid.x, grid.y])
     outward = np.array([-1, 1])
     extents = np.array([[body.rear, body.front], [body.width / 2, body.width / 2]])
@@ -106,15 +101,19 @@ def _grid_holding(grid: Grid, body: Footprint) -> tuple[Grid, Array]:
 def _slivers(
     seen: Array, blind: Array, x: Array, y: Array, cell: float, footprint: Footprint
 ) -> Array:
-    """Narrow unseen strips that run outward from the ring, as far as they are close to the vehicle."""
+    """Narrow unseen strips that run outward from the ring, where they are near the vehicle."""
     widest = _SLIVER_WIDTH * footprint.width
     side = int(widest / cell) + 1
-    near = np.ix_(*(np.abs(axis) < _SLIVER_RANGE * footprint.length for axis in (x, y)))
+    farthest = _SLIVER_RANGE * footprint.length
+    near = np.ix_(np.abs(x) < farthest, np.abs(y) < farthest)
     gaps = (~(seen[near] | blind[near])).view(np.uint8)
+
+    # A morphological opening keeps the gaps that are too wide for a sliver.
     kernel = np.ones((side, side), np.uint8)
     wide = cv2.dilate(cv2.erode(gaps, kernel, anchor=(0, 0)), kernel, anchor=(side - 1, side - 1))
-    labels = cv2.connectedComponents(gaps & ~wide)[1]
+    _, labels = cv2.connectedComponents(gaps & ~wide)
     by_the_ring = cv2.dilate(blind[near].view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+
     slivers = np.zeros_like(seen)
     centres = x[near[0]] + 1j * y[near[1]]
     for label in np.unique(labels[by_the_ring & (labels > 0)]):

@@ -5,6 +5,10 @@ from dataclasses import dataclass, field, fields
 from bev.errors import InputError
 from bev.geometry.footprint import Footprint
 
+_LEAST_DEFAULT_CRUISE = 10.0  # m/s
+_LARGEST_VALUE = 150
+_MAY_BE_ZERO = ("margin", "cruise_speed")
+
 
 @dataclass(frozen=True)
 class Vehicle:
@@ -12,9 +16,8 @@ class Vehicle:
 
     footprint: Footprint = field(default_factory=Footprint)
     margin: float = 0.15  # kept free of obstacles all round the footprint
-    cruise_speed: float | None = (
-        None  # wanted on a free road; by default the present speed, and at least 10
-    )
+    # Wanted on a free road; by default the present speed, and at least 10.
+    cruise_speed: float | None = None
     acceleration: float = 2.0
     braking: float = 6.0
     lateral_acceleration: float = 3.5
@@ -22,12 +25,20 @@ class Vehicle:
     curvature_rate: float = 0.3  # how fast the steering can change it
 
     def __post_init__(self) -> None:
-        for name in (entry.name for entry in fields(self)[1:]):
-            value, may_be_zero = getattr(self, name), name in ("margin", "cruise_speed")
-            if value is not None and not (0 < value <= 150 or (may_be_zero and value == 0)):
+        for entry in fields(self):
+            value = getattr(self, entry.name)
+            if entry.name == "footprint" or value is None:
+                continue
+            if value == 0 and entry.name in _MAY_BE_ZERO:
+                continue
+            if not 0 < value <= _LARGEST_VALUE:
                 raise InputError(
-                    f"the vehicle's {name} must be a positive number up to 150, not {value}"
+                    f"the vehicle's {entry.name} must be a positive number "
+                    f"up to {_LARGEST_VALUE}, not {value}"
                 )
 
     def wanted_speed(self, speed: float) -> float:
-        return max(speed, 10.0) if self.cruise_speed is None else self.cruise_speed
+        """The cruise speed, for a vehicle that now goes at `speed`."""
+        if self.cruise_speed is None:
+            return max(speed, _LEAST_DEFAULT_CRUISE)
+        return self.cruise_speed

@@ -10,11 +10,11 @@ from bev import InputError, Rig
 from bev.calibration.faults import find_faults, refuse_faults
 from bev.geometry.poses import (
     BODY_FROM_OPTICAL,
+    axis_rotation,
     invert,
     make_pose,
     quaternion_wxyz,
     rotation_matrices,
-    turn,
 )
 from bev.geometry.stock_rigs import fisheye_rig, nuscenes_rig, random_rig, ring_rig
 from bev.io.documents import parse_yaml
@@ -106,25 +106,25 @@ def with_poses(change, names=None):
     )
 
 
-SLIPS = {
+POSE_ERRORS = {
     "pose is inverted": invert,
     "xyzw": lambda pose: make_pose(
         rotation_matrices(np.roll(quaternion_wxyz(pose), -1)), pose[:3, 3]
     ),
     "millimetres": lambda pose: make_pose(pose[:3, :3], pose[:3, 3] * 1000),
     "x forward, z up": lambda pose: pose @ invert(BODY_FROM_OPTICAL),
-    "y up, z back": lambda pose: pose @ turn(0, np.pi),
-    "y right, z down": lambda pose: turn(0, np.pi) @ pose,
+    "y up, z back": lambda pose: pose @ axis_rotation(0, np.pi),
+    "y right, z down": lambda pose: axis_rotation(0, np.pi) @ pose,
     "y down, z forward": lambda pose: invert(BODY_FROM_OPTICAL) @ pose,
 }
 
 
-@pytest.mark.parametrize("slip", SLIPS)
-def test_the_usual_slips_are_named_and_refused(slip):
-    with pytest.raises(InputError, match=slip):
-        refuse_faults(with_poses(SLIPS[slip]))
-    (fault,) = find_faults(with_poses(SLIPS[slip], ["CAM_BACK_LEFT"]))
-    assert fault.camera == "CAM_BACK_LEFT" and slip in fault.message
+@pytest.mark.parametrize("mistake", POSE_ERRORS)
+def test_the_usual_calibration_errors_are_named_and_refused(mistake):
+    with pytest.raises(InputError, match=mistake):
+        refuse_faults(with_poses(POSE_ERRORS[mistake]))
+    (fault,) = find_faults(with_poses(POSE_ERRORS[mistake], ["CAM_BACK_LEFT"]))
+    assert fault.camera == "CAM_BACK_LEFT" and mistake in fault.message
 
 
 @pytest.mark.parametrize("size", [(800, 450), (3200, 1800)])
@@ -143,7 +143,9 @@ def test_mirrored_translations_are_doubted():
 def test_one_camera_mounted_upside_down_is_only_doubted():
     assert [
         fault.certain
-        for fault in find_faults(with_poses(lambda pose: pose @ turn(2, np.pi), ["CAM_FRONT"]))
+        for fault in find_faults(
+            with_poses(lambda pose: pose @ axis_rotation(2, np.pi), ["CAM_FRONT"])
+        )
     ] == [False]
 
 

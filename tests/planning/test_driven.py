@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -57,3 +58,13 @@ def test_scores_by_hand():
     assert [means[f"top_{count}"] for count in (5, 10, 20)] == [0, 0.5, 0.5]
     assert (means["l2_at_2s"], means["l2_up_to_2s"]) == pytest.approx((4, 2.25))
     assert (means["collision"], means["off_road"], means["off_road_waypoint"]) == (1, 1, 0)
+
+
+def test_clustering_is_seeded_and_leaves_opencvs_generator_alone():
+    paths = np.random.default_rng(0).normal(size=(50, 20, 2))
+    cv2.setRNGSeed(5)
+    expected = cv2.randu(np.zeros(4), 0, 1)
+    cv2.setRNGSeed(5)
+    templates = cluster_templates(paths, 4, seed=1)
+    assert np.array_equal(cv2.randu(np.zeros(4), 0, 1), expected)
+    assert np.array_equal(cluster_templates(paths, 4, seed=1), templates)
