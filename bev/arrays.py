@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
-MAX_IMAGE_SIDE = 16384
+MAX_IMAGE_SIDE = 16384  # pixels
 Size = tuple[int, int]  # width, height
 
 
 def size_of(image: Array) -> Size:
+    """The width and height of a (height, width, ...) array."""
     return image.shape[1], image.shape[0]
 
 

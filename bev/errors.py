@@ -9,7 +9,7 @@ notice = logging.getLogger("bev").warning
 
 
 class InputError(ValueError):
-    """A fault in what the user gave. The message names the file, the field and the mend."""
+    """A fault in what the user gave. The message names the file, the field and the fix."""
 
 
 @contextmanager
@@ -22,6 +22,7 @@ def concerning(subject: object) -> Iterator[None]:
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the closest one or the choices."""
     choices = list(known)
     close = difflib.get_close_matches(name, choices, n=1)
     hint = f"did you mean '{close[0]}'?" if close else f"choose from {', '.join(choices)}"

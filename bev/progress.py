@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """The items, counted off on a bar. `total` is needed where they have no length."""
     console = Console(stderr=True)
     return track(
         items, description, total, console=console, transient=True, disable=not console.is_terminal

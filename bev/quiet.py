@@ -1,4 +1,4 @@
-"""Silencing another library's advice for a moment, without changing the host program's logging."""
+"""Silencing another library's advice for a moment, leaving the host's logging as it was."""
 
 import logging
 from collections.abc import Iterator

@@ -8,14 +8,17 @@ T = TypeVar("T")
 
 
 def rank() -> int:
+    """This process's number in the whole job, from 0."""
     return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0
 
 
 def world_size() -> int:
+    """The number of processes in the whole job."""
     return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_WORLD_SIZE" in os.environ else 1
 
 
 def local_rank() -> int:
+    """This process's number on its machine, from 0."""
     return int(os.environ.get("LOCAL_RANK", 0)) if world_size() > 1 else 0
 
 
@@ -25,7 +28,10 @@ def local_world_size() -> int:
 
 
 def join_processes() -> None:
-    """Connect to the other processes, once. GPUs exchange their tensors directly; Python objects go by the CPU."""
+    """Connect to the other processes, once.
+
+    GPUs exchange their tensors directly; Python objects go by the CPU.
+    """
     import torch
     from torch import distributed
 

@@ -12,18 +12,23 @@ import cv2
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MOST_THREADS = 8
+
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map in order, on as many threads as OpenCV may use (`cv2.setNumThreads`)."""
-    threads = min(cv2.getNumThreads(), 8)
-    return list(
-        map(function, items) if threads <= 1 else _pool(os.getpid(), threads).map(function, items)
-    )
+    threads = min(cv2.getNumThreads(), _MOST_THREADS)
+    if threads <= 1:
+        return [function(item) for item in items]
+    return list(_pool(os.getpid(), threads).map(function, items))
 
 
 @contextmanager
 def in_background() -> Iterator[Callable[[Callable[[], object]], None]]:
-    """Yield a function that starts a job once the one before has ended. A job's error is raised by the next call."""
+    """Yield a function that starts a job once the one before has ended.
+
+    A job's error is raised by the next call.
+    """
     with ThreadPoolExecutor(1) as pool:
         running: Future[object] = pool.submit(lambda: None)
 

@@ -4,12 +4,14 @@ import statistics
 import time
 from collections.abc import Callable
 
+_LEAST_CALLS = 3
+
 
 def median_milliseconds(work: Callable[[], object], seconds: float = 2.0) -> float:
-    """After one call to warm up, over at least three calls."""
+    """The median time of `work`, repeated for `seconds` after one call to warm up."""
     work()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
+    while len(times) < _LEAST_CALLS or sum(times) < seconds:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

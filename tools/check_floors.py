@@ -35,13 +35,16 @@ def floors() -> list[str]:
     setup = configparser.ConfigParser()
     setup.read(PROJECT / "setup.cfg")
     requirements = setup["options"]["install_requires"].split()
-    if unbounded := [name for name in requirements if ">=" not in name]:
+    unbounded = [requirement for requirement in requirements if ">=" not in requirement]
+    if unbounded:
         sys.exit(f"setup.cfg gives no lowest version of {', '.join(unbounded)}")
+    return [_pinned(requirement) for requirement in requirements]
+
+
+def _pinned(requirement: str) -> str:
+    pinned = requirement.replace(">=", "==")
     # OpenCV's wheels have a fourth number, and it is never 0.
-    return [
-        name.replace(">=", "==") + (".0.*" if name.startswith("opencv") else "")
-        for name in requirements
-    ]
+    return f"{pinned}.0.*" if requirement.startswith("opencv") else pinned
 
 
 def main() -> None:
@@ -55,7 +58,8 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         for line in MAIN_JOB:
-            command = line.format(map=min(Path(folder).glob("maps/*.npz"), default=""))
+            first_map = min(Path(folder).glob("maps/*.npz"), default="")
+            command = line.format(map=first_map)
             done = subprocess.run(
                 [python, "-m", "bev", *shlex.split(command)],
                 cwd=folder,

@@ -2,8 +2,9 @@
 
 python3 ncnn_example.py MODEL.ncnn OUT.npz front=front.jpg back=back.jpg
 
-OUT.npz is a map like those of `bev predict`. This file stands alone, so it repeats in short what bev does in
-liftsplat/columns.py and calibration/health.py, where the reasons are given; a test holds the two to the same answers.
+OUT.npz is a map like those of `bev predict`. This file stands alone, so it repeats in short what
+bev does in liftsplat/columns.py and calibration/health.py, where the reasons are given; a test
+holds the two to the same answers.
 """
 
 import json
@@ -27,7 +28,7 @@ EXACT_REPEATS = 3
 
 
 def thumbnail(image: np.ndarray) -> tuple[np.ndarray, float]:
-    """12 x 24 block means of the picture's middle, and their contrast, which is 0 if it is black or blinded."""
+    """12 x 24 block means of the picture's middle, and their contrast: 0 if black or blinded."""
     height, width = image.shape[:2]
     grey = cv2.cvtColor(
         image[height // 6 : height - height // 6, width // 8 : width - width // 8],
@@ -53,9 +54,8 @@ class Watch:
     """Finds the cameras that are black, blinded, or frozen while the others' pictures move."""
 
     def __init__(self) -> None:
-        self.first: dict[
-            str, dict[str, np.ndarray]
-        ] = {}  # every camera's picture when this one's first came
+        # For each camera, every camera's picture when this one's first came.
+        self.first: dict[str, dict[str, np.ndarray]] = {}
         self.later_frames: dict[str, int] = {}
         self.previous: dict[str, np.ndarray] = {}
 
@@ -95,9 +95,10 @@ class Watch:
 class Network:
     def __init__(self, stem: str) -> None:
         self.net = net = ncnn.Net()
-        net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = (
-            net.opt.use_bf16_storage
-        ) = False
+        net.opt.use_fp16_storage = False
+        net.opt.use_fp16_packed = False
+        net.opt.use_fp16_arithmetic = False
+        net.opt.use_bf16_storage = False
         if net.load_param(f"{stem}.param") or net.load_model(f"{stem}.bin"):
             sys.exit(f"cannot load {stem}")
 
@@ -119,7 +120,7 @@ class Model:
         self.watch = Watch()
 
     def map(self, images: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The arrays of FRAME.npz, from one frame of a stream. Only the working cameras take part."""
+        """The arrays of FRAME.npz, from one frame of a stream. Only working cameras take part."""
         rig = self.rig
         working = self.watch.working(images)
         outputs = np.zeros((len(rig["outputs"]), *rig["grid_shape"]), np.float32)
@@ -149,8 +150,9 @@ class Model:
         return arrays
 
     def predict(self, images: dict[str, np.ndarray]) -> np.ndarray:
-        """RGB images of any of the rig's cameras -> a probability map for each of `rig["outputs"]`."""
-        rig, bins = self.rig, int(self.rig["bins"])
+        """RGB images of any of the rig's cameras -> probabilities for each of `rig["outputs"]`."""
+        rig = self.rig
+        bins = int(rig["bins"])
         lifted = {
             view: self.lift(self.view_image(view, images[name]), rig["cues"][view])
             for view, name in enumerate(rig["cameras"])
@@ -161,16 +163,14 @@ class Model:
         depth = np.append(np.float32(0), frustums[:, :bins].transpose(0, 2, 3, 1))
         columns = np.concatenate(frustums[:, bins:].transpose(0, 3, 2, 1))
         slots = np.pad(np.concatenate(depth[rig["slot_points"]] @ columns), ((1, 0), (0, 0)))
-        pillars = np.concatenate([slots, slots[rig["shared_slots"]].sum(axis=0)])[
-            rig["cell_sources"]
-        ]
+        shared = slots[rig["shared_slots"]].sum(axis=0)
+        pillars = np.concatenate([slots, shared])[rig["cell_sources"]]
         return 0.5 + 0.5 * np.tanh(self.decode(pillars.T.reshape(-1, *rig["grid_shape"])) / 2)
 
     def view_image(self, view: int, image: np.ndarray) -> np.ndarray:
-        if image.shape[1::-1] != tuple(self.rig["sizes"][view]):
-            sys.exit(
-                f"camera {self.rig['cameras'][view]} was calibrated for {self.rig['sizes'][view]} pixels"
-            )
+        size = self.rig["sizes"][view]
+        if image.shape[1::-1] != tuple(size):
+            sys.exit(f"camera {self.rig['cameras'][view]} was calibrated for {size} pixels")
         for _ in range(int(self.rig["shrinks"][view]).bit_length() - 1):
             image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         interpolation = int(self.rig.get("interpolation", cv2.INTER_LINEAR))
@@ -178,7 +178,8 @@ class Model:
 
 
 if __name__ == "__main__":
-    model, files = Model(sys.argv[1]), dict(argument.split("=", 1) for argument in sys.argv[3:])
+    model = Model(sys.argv[1])
+    files = dict(argument.split("=", 1) for argument in sys.argv[3:])
     if not files or files.keys() - set(model.rig["cameras"]):
         sys.exit(f"give CAMERA=FILE for any of {', '.join(dict.fromkeys(model.rig['cameras']))}")
     pictures = {name: cv2.imread(path) for name, path in files.items()}

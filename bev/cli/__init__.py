@@ -1,4 +1,4 @@
-"""The `bev` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+"""The `bev` command. Each command imports what it needs when it runs, so `--help` is instant."""
 
 import atexit
 import gc
@@ -16,6 +16,7 @@ from bev.errors import InputError
 from bev.memory import keep_freed_memory
 from bev.ranks import rank
 
+_COLLECTOR_THRESHOLD = 100_000  # new objects between two garbage collections
 _COMMANDS = (
     "demo",
     "simulate",
@@ -65,21 +66,23 @@ def _options(
 
 
 def main() -> None:
+    """The program's entry point, and the one place that changes settings of the whole process."""
     # The image libraries would print their own account of a fault that we already report.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    logging.getLogger("bev").addHandler(
-        logging.NullHandler() if rank() else logging.StreamHandler()
-    )
-    logging.getLogger("bev").propagate = False
-    # PyTorch's imports make a million objects, which the collector would walk again and again, and once more at exit.
-    gc.set_threshold(100_000)
+    logger = logging.getLogger("bev")
+    logger.addHandler(logging.NullHandler() if rank() else logging.StreamHandler())
+    logger.propagate = False
+    # PyTorch's imports make a million objects, which the collector would walk again and again, and
+    # once more at exit.
+    gc.set_threshold(_COLLECTOR_THRESHOLD)
     atexit.register(gc.freeze)
     keep_freed_memory()
     run(sys.argv[1:])
 
 
 def run(arguments: list[str]) -> None:
+    """Run one command. A fault in the input ends it with a message, and no traceback."""
     try:
         app(arguments, prog_name="bev")
     except (InputError, OSError) as error:

@@ -22,9 +22,6 @@ def command(
     times = bench(model, load_rig(rig) or model.rig, seconds)
     if as_json:
         print_json({"milliseconds": times})
-    else:
-        print_table(
-            "Stage",
-            {"ms": times, "per second": {name: 1000 / time for name, time in times.items()}},
-            1,
-        )
+        return
+    rates = {stage: 1000 / milliseconds for stage, milliseconds in times.items()}
+    print_table("Stage", {"ms": times, "per second": rates}, 1)

@@ -30,7 +30,6 @@ def command(
     drive = report["drive"]
     print_table("IoU, simulated", report["iou"])
     ending = "ended in a collision" if drive["collided"] else "no collision"
-    print(
-        f"Drove {drive['distance']:.0f} m: {ending}, {drive['seconds_off_road']:g} s off the road."
-    )
+    off_road = f"{drive['seconds_off_road']:g} s off the road"
+    print(f"Drove {drive['distance']:.0f} m: {ending}, {off_road}.")
     print(f"Watch it in {out / 'demo.gif'}")

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -17,6 +17,9 @@ from bev.cli.shared import (
     weights_file,
 )
 from bev.errors import InputError
+
+if TYPE_CHECKING:
+    from bev.export.checks import Exported
 
 
 def command(
@@ -41,55 +44,57 @@ def command(
     parts: PartsOption = None,
     trust_rig: TrustRig = False,
 ) -> None:
-    """Export a model for a rig, by default its training rig; or `stereo` or `flow` for an image size."""
+    """Export a model for a rig, by default its own; or `stereo` or `flow` for an image size."""
     from dataclasses import asdict
 
     from bev.datasets.opening import holds_calibration
+    from bev.export.checks import require_export_name
     from bev.io.output_kinds import EXPORT
     from bev.io.outputs import Output
     from bev.io.user_code import code_file
 
     with Output(weights_file(weights), rig, code_file(parts), overwrite=overwrite) as output:
         cameras = load_rig(rig)
-        frames = (
-            open_input(output, data, None if holds_calibration(data) else cameras) if data else None
-        )
+        frames = None
+        if data:
+            frames = open_input(output, data, None if holds_calibration(data) else cameras)
+        require_export_name(out)
         if out.suffix == ".ncnn":
             output.require_empty(out)
             target = out
-        elif out.suffix == ".onnx":
-            target = output.file(out, EXPORT)
         else:
-            raise InputError(f"{out}: name the export .onnx, or .ncnn for 32-bit ARM")
+            target = output.file(out, EXPORT)
 
         from bev.flow.export import export_flow
         from bev.io.model_files import kind_of
         from bev.liftsplat.export import export
         from bev.stereo.export import export_stereo
 
-        if (kind := kind_of(weights)) in ("stereo", "flow"):
-            if rig or int8 or data or views:
-                raise InputError(
-                    f"--rig, --int8, --data and --views are not for {kind} weights; give --size"
-                )
-            if kind == "stereo":
-                done = export_stereo(weights, target, parse_size(size), max_disparity)
-            else:
-                done = export_flow(weights, target, parse_size(size))
+        kind = kind_of(weights)
+        if kind in ("stereo", "flow") and (rig or int8 or data or views):
+            raise InputError(
+                f"--rig, --int8, --data and --views are not for {kind} weights; give --size"
+            )
+        if kind == "stereo":
+            exported = export_stereo(weights, target, parse_size(size), max_disparity)
+        elif kind == "flow":
+            exported = export_flow(weights, target, parse_size(size))
         else:
-            done = export(weights, target, cameras, int8, frames, views, trust_rig, parts)
+            exported = export(weights, target, cameras, int8, frames, views, trust_rig, parts)
     if as_json:
-        print_json(asdict(done))
-        return
-    mean = "" if done.mean_error is None else f", {done.mean_error:.1e} on average"
-    time = (
-        "" if done.milliseconds is None else f"; the network takes {done.milliseconds:.0f} ms here"
-    )
-    print(
-        f"Wrote {out}: {done.megabytes:.1f} MB; error against PyTorch {done.largest_error:.1e} at most{mean}{time}"
-    )
-    if done.overlap:
-        print(
-            "IoU with the float model:",
-            ", ".join(f"{name} {iou:.3f}" for name, iou in done.overlap.items()),
-        )
+        print_json(asdict(exported))
+    else:
+        _print_summary(out, exported)
+
+
+def _print_summary(out: Path, exported: "Exported") -> None:
+    line = f"Wrote {out}: {exported.megabytes:.1f} MB"
+    line += f"; error against PyTorch {exported.largest_error:.1e} at most"
+    if exported.mean_error is not None:
+        line += f", {exported.mean_error:.1e} on average"
+    if exported.milliseconds is not None:
+        line += f"; the network takes {exported.milliseconds:.0f} ms here"
+    print(line)
+    if exported.overlap:
+        overlaps = ", ".join(f"{name} {iou:.3f}" for name, iou in exported.overlap.items())
+        print(f"IoU with the float model: {overlaps}")

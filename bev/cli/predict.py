@@ -58,6 +58,7 @@ def command(
                 refuse_faults(dataset.frame(0).rig)
         indices = dataset.select(split)
         draft = output.folder(out, MAPS, file_names(dataset, indices, pictures))
-        film = output.file(video, MAPS_VIDEO) if video else None
-        predict(exported or load_model(), dataset, indices, draft, pictures, film, fps)
+        video_draft = output.file(video, MAPS_VIDEO) if video else None
+        model = exported or load_model()
+        predict(model, dataset, indices, draft, pictures, video_draft, fps)
     print(f"Wrote {len(indices)} frames to {out}")

@@ -1,6 +1,6 @@
 """Typed configs, from presets, YAML files and `key=value` overrides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -19,6 +19,8 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 C = TypeVar("C", bound=Struct)
 
+_Place = tuple[dict[str, Any], str]  # of a value in a document: its section, and its name there
+
 
 def shipped(name: str) -> Path:
     """A file that is installed with the package."""
@@ -26,18 +28,23 @@ def shipped(name: str) -> Path:
 
 
 def presets(prefix: str = "") -> list[str]:
-    """Those of another system than lift-splat are stored as PREFIX + NAME."""
-    names = (
-        path.stem.removeprefix(prefix)
-        for path in shipped("fast.yaml").parent.glob(f"{prefix}*.yaml")
-    )
+    """The presets' names. Those of another system than lift-splat are stored as PREFIX + NAME."""
+    folder = shipped("fast.yaml").parent
+    names = [path.stem.removeprefix(prefix) for path in folder.glob(f"{prefix}*.yaml")]
     return sorted(name for name in names if "-" not in name)
 
 
 def load_recipe(
     defaults: C, source: str | Path | None, overrides: Sequence[str] = (), prefix: str = ""
 ) -> C:
-    """As `load_config`, for any system. A key that `source` leaves out keeps its value in `defaults`."""
+    """Any system's config.
+
+    Args:
+        defaults: A key that `source` leaves out keeps its value here.
+        source: A preset's name or a YAML file.
+        overrides: Each is `key=value`.
+        prefix: Of the system's preset files.
+    """
     if source is None:
         return override(defaults, overrides)
     path = shipped(f"{prefix}{source}.yaml") if str(source) in presets(prefix) else Path(source)
@@ -47,11 +54,12 @@ def load_recipe(
     with concerning(path):
         if document is None:
             raise InputError("the file is empty")
-        config = convert(_merged(_plain(defaults), document), type(defaults))
+        config = convert(_merged(as_document(defaults), document), type(defaults))
     return override(config, overrides)
 
 
-def _plain(config: Struct) -> dict[str, Any]:
+def as_document(config: Struct) -> dict[str, Any]:
+    """The config as dictionaries, lists and scalars."""
     return msgspec.json.decode(msgspec.json.encode(config))
 
 
@@ -62,7 +70,8 @@ def _merged(defaults: Any, given: Any) -> Any:
 
 
 def override(config: C, overrides: Sequence[str]) -> C:
-    document = _plain(config)
+    """The config with each `key=value` applied, and checked again."""
+    document = as_document(config)
     entries = dict(_entries(document))
     for text in overrides:
         key, separator, value = (part.strip() for part in text.partition("="))
@@ -70,9 +79,8 @@ def override(config: C, overrides: Sequence[str]) -> C:
             raise InputError(f"'{text}' is not an override; write key=value, as in train.steps=100")
         entries |= _class_entry(document, key)
         if key not in entries:
-            namesakes = [
-                known for known in entries if known.rpartition(".")[2] == key.rpartition(".")[2]
-            ]
+            last_word = key.rpartition(".")[2]
+            namesakes = [known for known in entries if known.rpartition(".")[2] == last_word]
             raise unknown("key", key, namesakes or entries)
         section, name = entries[key]
         if isinstance(section[name], list) and not value.startswith("["):
@@ -82,7 +90,7 @@ def override(config: C, overrides: Sequence[str]) -> C:
     return convert(document, type(config))
 
 
-def _class_entry(document: dict[str, Any], key: str) -> dict[str, Any]:
+def _class_entry(document: dict[str, Any], key: str) -> dict[str, _Place]:
     """`class_table.NAME.FIELD` makes its own place, since the names are the user's."""
     path, _, field = key.rpartition(".")
     section, _, name = path.partition(".")
@@ -94,7 +102,8 @@ def _class_entry(document: dict[str, Any], key: str) -> dict[str, Any]:
     return {key: (definition, field)}
 
 
-def _entries(section: dict[str, Any], prefix: str = "") -> Any:
+def _entries(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, _Place]]:
+    """Each dotted key, and where its value is."""
     for name, value in section.items():
         if isinstance(value, dict):
             yield from _entries(value, f"{prefix}{name}.")

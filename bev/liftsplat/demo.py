@@ -4,9 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
-
 from bev.arrays import Array
 from bev.datasets.labels import PROTOCOLS, draw_labels
 from bev.evaluation.closed_loop import Step, drive_episode
@@ -19,18 +16,21 @@ from bev.liftsplat.model import load
 from bev.planning.driven import STEP_SECONDS
 from bev.progress import progress
 from bev.viz.maps import draw_map
-from bev.viz.panels import camera_sheet, side_by_side, write
+from bev.viz.panels import camera_sheet, side_by_side, stacked, titled
 from bev.viz.plans import draw_plan, draw_plan_in_image
 
 _FRONT = "CAM_FRONT"
 _DEMO_TOWNS = 7_000_000  # a seed that no training data uses
-_MAP_SIDE = 420
+_MAP_SIDE = 420  # pixels
+_TILE_WIDTH = 2 * _MAP_SIDE // 3  # three cameras stand above two maps
+_PLAYBACK_SPEED = 2  # times real time
 
 
 def demo(out: Path, weights: str = "sim", seed: int = 0, seconds: float = 15.0) -> dict[str, Any]:
-    """Write demo.gif and scores.json, and return the scores."""
+    """Drive through the town `seed`, write demo.gif and scores.json, and return the scores."""
     model = load(weights)
-    overlap, pictures = IoU(model.classes), []
+    overlap = IoU(model.classes)
+    pictures = []
     drive = {"distance": 0.0, "seconds_off_road": 0.0, "collided": False}
     steps = drive_episode(model, (_DEMO_TOWNS, seed), seconds, waypoints_followed=1)
     for step in progress(steps, "Driving", round(seconds / STEP_SECONDS)):
@@ -46,21 +46,23 @@ def demo(out: Path, weights: str = "sim", seed: int = 0, seconds: float = 15.0) 
         "iou": {"exact": overlap.scores()},
         "drive": drive,
     }
-    write_animation(out / "demo.gif", pictures, 2 / STEP_SECONDS)
+    write_animation(out / "demo.gif", pictures, _PLAYBACK_SPEED / STEP_SECONDS)
     write_bytes(out / "scores.json", json.dumps(report, indent=1).encode())
     return report
 
 
 def _draw_step(step: Step, labels: Array) -> Array:
-    result, plan, rig = step.result, step.plan, step.frame.rig
-    paths = plan.candidates, plan.candidates_clear, plan.trajectory.poses
+    """The cameras, above the predicted map with its plan and the true map."""
+    result = step.result
+    plan = step.plan
+    rig = step.frame.rig
+    paths = (plan.candidates, plan.candidates_clear, plan.trajectory.poses)
     images = {name: read_image(source) for name, source in step.frame.images.items()}
     images[_FRONT] = draw_plan_in_image(images[_FRONT], rig[_FRONT], *paths)
+    cameras = titled(camera_sheet(images, rig, _TILE_WIDTH), "Cameras")
+
     predicted = draw_plan(dict(result), result.grid, *paths, _MAP_SIDE)
-    truth = draw_map(dict(zip(result.classes, labels == 1, strict=True)), result.grid, _MAP_SIDE)
-    write(predicted, f"predicted, {step.speed:.1f} m/s", (_MAP_SIDE - 145, 19))
-    write(truth, "true", (_MAP_SIDE - 40, 19))
-    cv2.line(truth, (0, 0), (0, _MAP_SIDE), (70, 70, 70))
-    return np.vstack(
-        [camera_sheet(images, rig, 2 * _MAP_SIDE // 3), side_by_side([predicted, truth])]
-    )
+    true_layers = dict(zip(result.classes, labels == 1, strict=True))
+    true = draw_map(true_layers, result.grid, _MAP_SIDE)
+    maps = {f"Predicted map and plan, {step.speed:.1f} m/s": predicted, "True map": true}
+    return stacked([cameras, side_by_side(maps)])

@@ -1,4 +1,7 @@
-"""Whether a quantised model still finds what the float one does. A mean error cannot tell: objects are few cells."""
+"""Whether a quantised model still finds what the float one does.
+
+A mean error cannot tell, since objects are few cells.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -16,19 +19,25 @@ _ROUNDING = 0.05  # a probability that crosses the threshold by less has not cha
 def class_overlaps(
     classes: Sequence[str], frames: Iterable[tuple[Array, Array]]
 ) -> dict[str, float]:
-    """IoU by class, from each frame's float and quantised probabilities. A class that neither finds has none."""
+    """IoU by class, from each frame's float and quantised probabilities.
+
+    A class that neither finds has none.
+    """
     overlap = IoU(classes)
-    for exact, rounded in frames:
+    for exact, quantised in frames:
         found = exact > _THRESHOLD
-        overlap.add(
-            np.where(np.abs(rounded - exact) < _ROUNDING, found, rounded > _THRESHOLD), found
-        )
+        is_rounding = np.abs(quantised - exact) < _ROUNDING
+        found_quantised = np.where(is_rounding, found, quantised > _THRESHOLD)
+        overlap.add(found_quantised, found)
     return overlap.scores()
 
 
 def require_overlap(overlaps: dict[str, float]) -> None:
-    if lost := [f"{name} {value:.2f}" for name, value in overlaps.items() if value < LEAST_OVERLAP]:
+    """Refuse an export in which any class's IoU is under `LEAST_OVERLAP`."""
+    lost = [f"{name} {value:.2f}" for name, value in overlaps.items() if value < LEAST_OVERLAP]
+    if lost:
         raise InputError(
-            f"not written: in 8 bits, the IoU with the float model is {', '.join(lost)}, and {LEAST_OVERLAP:g} "
-            "is needed; calibrate on --data like that which the model will see, or export without --int8"
+            f"not written: in 8 bits, the IoU with the float model is {', '.join(lost)}, "
+            f"and {LEAST_OVERLAP:g} is needed; calibrate on --data like that which the model "
+            "will see, or export without --int8"
         )

@@ -1,11 +1,13 @@
 """Telling photographs from the simulator's pictures, for weights that know only the simulator.
 
-The simulator paints upright boxes in plain colours. A photograph has more edges that are neither upright
-nor level, detail nearly everywhere, and edges of light and shade at which the colour stays. A view's score is
+The simulator paints upright boxes in plain colours. A photograph has more edges that are neither
+upright nor level, detail nearly everywhere, and edges of light and shade at which the colour stays.
+A view's score is
 
     log(slant^3 * detail / colour)
 
-and simulated views average about -5.4. The limits are set so that no simulated frame is taken for a photograph.
+and simulated views average about -5.4. The limits are set so that no simulated frame is taken for
+a photograph.
 """
 
 import math
@@ -15,16 +17,13 @@ import numpy as np
 
 from bev.arrays import Array
 
-_SURELY_SIMULATED = (
-    -5.0
-)  # a running mean under this ends the test, which seldom takes a second view
+_SURELY_SIMULATED = -5.0  # a running mean under this ends the test, mostly at the first view
 _LIMIT = -3.25  # for one view
 _LIMIT_FALL = 0.5  # with the logarithm of their number, as their mean gets steadier
 _INDEPENDENT_VIEWS = 8  # more than go round the car only show the same things again
 
-_LOG_LEVELS = np.log(
-    np.arange(256, dtype=np.float32) + 8
-)  # the offset tames the noise of the darkest
+_DARK_OFFSET = 8  # levels; it tames the noise of the darkest
+_LOG_LEVELS = np.log(np.arange(256, dtype=np.float32) + _DARK_OFFSET)
 _BRIGHTNESS_AND_GREEN = np.array([[1, 1, 1], [-1, 2, -1]], np.float32) / 3
 _RIM = np.ones((5, 5), np.uint8)
 _FLOOR = 0.003  # keeps each logarithm finite
@@ -38,7 +37,8 @@ def are_photographs(views: Array) -> bool:
         total += photograph_score(view)
         if total / count < _SURELY_SIMULATED:
             return False
-    return total / len(views) > _LIMIT - _LIMIT_FALL * math.log(min(len(views), _INDEPENDENT_VIEWS))
+    limit = _LIMIT - _LIMIT_FALL * math.log(min(len(views), _INDEPENDENT_VIEWS))
+    return total / len(views) > limit
 
 
 def photograph_score(view: Array) -> float:
@@ -51,13 +51,13 @@ def photograph_score(view: Array) -> float:
 
     quarter = cv2.resize(half, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     channels = cv2.transform(cv2.LUT(quarter, _LOG_LEVELS), _BRIGHTNESS_AND_GREEN)
-    steps = cv2.absdiff(channels[1:], channels[:-1])
+    steps = cv2.absdiff(channels[1:], channels[:-1])  # from each row to the next
     imaged = imaged[2::2, ::2]
     brightness, green, *_ = cv2.mean(steps, imaged)
     if not brightness:
         return -math.inf
     ordered = np.sort(steps[..., 0][imaged > 0])
-    detail = ordered[len(ordered) // 2]
+    detail = ordered[len(ordered) // 2]  # the median step in brightness
     colour = green / brightness if green > _FLOOR * brightness else _USUAL_COLOUR
     return math.log((slant + _FLOOR) ** 3 * (detail + _FLOOR) / (colour + _FLOOR))
 

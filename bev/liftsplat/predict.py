@@ -37,29 +37,32 @@ def predict(
     video: Path | None = None,
     rate: float = 10.0,
 ) -> None:
-    """Write FRAME.npz and FRAME.jpg for each frame, into a folder that was claimed for `file_names`."""
+    """Write FRAME.npz for each of the dataset's frames at `indices`.
+
+    Args:
+        out: A folder that was claimed for `file_names`.
+        pictures: Whether to write FRAME.jpg too.
+        video: A file for the same pictures, at `rate` frames a second.
+    """
     refuse_broken_images(dataset, indices)
     with ExitStack() as stack:
-        append = stack.enter_context(video_writer(video, rate)) if video else None
+        append_to_video = stack.enter_context(video_writer(video, rate)) if video else None
 
         def write(frame: Frame, result: Result, images: dict[str, Array]) -> None:
             result.save(out / f"{frame.name}.npz")
-            if images:
-                picture = side_by_side([camera_sheet(images, frame.rig), draw_map(result)])
-                if pictures:
-                    write_picture(out / f"{frame.name}.jpg", picture)
-                if append:
-                    append(picture)
+            if not images:
+                return
+            cameras = camera_sheet(images, frame.rig)
+            picture = side_by_side({"Cameras": cameras, "Predicted map": draw_map(result)})
+            if pictures:
+                write_picture(out / f"{frame.name}.jpg", picture)
+            if append_to_video:
+                append_to_video(picture)
 
         start = stack.enter_context(in_background())
         for index in progress(indices, "Predicting"):
             frame = dataset.frame(index)
+            result = model.predict_frame(frame)
             # The images are read here: a video has one position, which threads cannot share.
-            start(
-                partial(
-                    write,
-                    frame,
-                    model.predict_frame(frame),
-                    previews(frame) if pictures or append else {},
-                )
-            )
+            images = previews(frame) if pictures or video else {}
+            start(partial(write, frame, result, images))

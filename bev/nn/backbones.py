@@ -1,5 +1,6 @@
 """timm's image backbones as encoders of the U-Net."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -13,14 +14,16 @@ from bev.nn.unet import Encoder
 from bev.quiet import quiet
 
 _TRIAL_SIZE = (96, 64)  # for a backbone that must take images of any size
+_GIST_LENGTH = 120  # characters of another library's message
 _ALTERNATIVES = "choose another, such as resnet18, convnext_tiny or mobilenetv4_conv_small"
 
 
 class TimmEncoder(Encoder):
     """A timm backbone's feature maps from `stride` on, each (n, channels, rows, columns).
 
-    `size` is the width and height of every image to come, if that is known; Swin and its like are built for
-    one size. A backbone that cannot give such maps is refused here, not in the first step.
+    `size` is the width and height of every image to come, if that is known; Swin and its like are
+    built for one size. A backbone that cannot give such maps is refused here, not in the first
+    step.
     """
 
     def __init__(self, name: str, stride: int, pretrained: bool, size: Size | None = None) -> None:
@@ -34,8 +37,8 @@ class TimmEncoder(Encoder):
         steps = {coarse / fine for fine, coarse in pairwise(strides[self.first :])}
         if steps != {2}:
             raise InputError(
-                f"backbone {name} has feature maps at strides {strides}, but the U-Net needs two or more that "
-                f"start at {stride} and double; {_ALTERNATIVES}"
+                f"backbone {name} has feature maps at strides {strides}, but the U-Net needs two "
+                f"or more that start at {stride} and double; {_ALTERNATIVES}"
             )
         self.channels = self.backbone.feature_info.channels()[self.first :]
         self._is_channels_last = getattr(self.backbone, "output_fmt", "NCHW") == "NHWC"
@@ -48,7 +51,7 @@ class TimmEncoder(Encoder):
         return Normalise(settings["mean"], settings["std"])
 
     def freeze(self, stride: int) -> None:
-        """Stop training the layers down to `stride`: they hold few weights, and cost much of a step."""
+        """Stop training the layers down to `stride`: they are few weights, and much of a step."""
         info = self.backbone.feature_info
         modules = dict(self.backbone.named_modules())
         order = list(modules.values())
@@ -80,16 +83,17 @@ class TimmEncoder(Encoder):
             maps = self.eval()(torch.zeros(1, height, width, 3).permute(0, 3, 1, 2))
         except (AssertionError, RuntimeError, ValueError) as error:
             raise InputError(
-                f"backbone {name} cannot take images of {width} x {height} ({_gist(error)}); {_ALTERNATIVES}"
+                f"backbone {name} cannot take images of {width} x {height} ({_gist(error)}); "
+                f"{_ALTERNATIVES}"
             ) from None
         self.train()
         for level, (features, channels) in enumerate(zip(maps, self.channels, strict=True)):
             cell = stride * 2**level
-            expected = (channels, -(-height // cell), -(-width // cell))
+            expected = (channels, math.ceil(height / cell), math.ceil(width / cell))
             if features.shape[1:] != expected:
                 raise InputError(
-                    f"backbone {name} gives a map of {tuple(features.shape[1:])} at stride {cell}, where images "
-                    f"of {width} x {height} need {expected}; {_ALTERNATIVES}"
+                    f"backbone {name} gives a map of {tuple(features.shape[1:])} at stride {cell}, "
+                    f"where images of {width} x {height} need {expected}; {_ALTERNATIVES}"
                 )
 
 
@@ -135,4 +139,4 @@ def _published_settings(name: str) -> Any:
 
 
 def _gist(error: Exception) -> str:
-    return " ".join(str(error).split())[:120] or type(error).__name__
+    return " ".join(str(error).split())[:_GIST_LENGTH] or type(error).__name__

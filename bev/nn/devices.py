@@ -7,7 +7,10 @@ from bev.ranks import local_rank
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    """By default this process's GPU, if there is one. Under torchrun, `cuda` is the process's own."""
+    """The named device; by default a GPU, if there is one.
+
+    Under torchrun, `cuda` is the process's own.
+    """
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError:
@@ -17,9 +20,8 @@ def pick_device(name: str | None = None) -> torch.device:
     index = local_rank() if device.index is None else device.index
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if index >= count:
-        raise InputError(
-            f"the device is cuda:{index}, but PyTorch finds {f'only {count}' if count else 'no'} GPU"
-        )
+        found = f"only {count}" if count else "no"
+        raise InputError(f"the device is cuda:{index}, but PyTorch finds {found} GPU")
     return torch.device("cuda", index)
 
 

@@ -11,8 +11,10 @@ from torch.nn.utils import fuse_conv_bn_eval
 from bev.nn.upconv import CoarseUpConv, UpConv
 from bev.nn.winograd import WinogradConv
 
-# Exact classes, by name so that timm need not be imported. Any other subclass may compute anything:
-# NFNet's convolutions standardise their kernels. Those listed only pad, or pick a faster routine.
+_LEAST_WINOGRAD_CHANNELS = 128  # the geometric mean of those in and out
+
+# Exact classes, by name so that timm need not be imported. Those listed only pad, or pick a faster
+# routine. Any other subclass may compute anything: NFNet's convolutions standardise their kernels.
 _PLAIN_CONVOLUTIONS = {
     "torch.nn.modules.conv.Conv2d",
     "torch.nn.modules.conv.Conv3d",
@@ -28,11 +30,22 @@ _PLAIN_NORMS = {
 
 
 def fold_batch_norms(network: nn.Module, *example: Any) -> None:
-    """Merge, in place, each batch norm into the sibling convolution that feeds it. For inference only.
+    """Merge, in place, each batch norm into the convolution that feeds it. For inference only.
 
-    The example input, on any device, shows which that is: in some backbones, a norm is registered after a
-    convolution but runs before it.
+    The example input, on any device, shows which that is: in some backbones, a norm is registered
+    after a convolution but runs before it.
     """
+    for parent, name, norm_name in _foldable_pairs(network, example):
+        norm = getattr(parent, norm_name)
+        activation = getattr(norm, "act", nn.Identity())  # timm's norms hold one
+        setattr(parent, name, fuse_conv_bn_eval(getattr(parent, name), norm))
+        setattr(parent, norm_name, activation)
+
+
+def _foldable_pairs(
+    network: nn.Module, example: tuple[Any, ...]
+) -> list[tuple[nn.Module, str, str]]:
+    """Each parent, with the names of its convolution and of the norm that takes its output."""
     last_outputs: dict[nn.Module, Tensor] = {}
     pairs: list[tuple[nn.Module, str, str]] = []
 
@@ -50,21 +63,16 @@ def fold_batch_norms(network: nn.Module, *example: Any) -> None:
     for parent in network.modules():
         for (name, layer), (norm_name, norm) in pairwise(parent.named_children()):
             if _class_name(layer) in _PLAIN_CONVOLUTIONS and _class_name(norm) in _PLAIN_NORMS:
+                note_input = partial(note_pair, parent, name, norm_name)
                 hooks.append(layer.register_forward_hook(note_output))
-                hooks.append(
-                    norm.register_forward_pre_hook(partial(note_pair, parent, name, norm_name))
-                )
+                hooks.append(norm.register_forward_pre_hook(note_input))
     device = next(network.parameters()).device
+    arguments = [each.to(device) if isinstance(each, Tensor) else each for each in example]
     with torch.no_grad():
-        network.eval()(*(each.to(device) if isinstance(each, Tensor) else each for each in example))
+        network.eval()(*arguments)
     for hook in hooks:
         hook.remove()
-    for parent, name, norm_name in dict.fromkeys(pairs):  # a layer may have run twice
-        norm = getattr(parent, norm_name)
-        setattr(parent, name, fuse_conv_bn_eval(getattr(parent, name), norm))
-        setattr(
-            parent, norm_name, getattr(norm, "act", nn.Identity())
-        )  # timm's norms hold the activation
+    return list(dict.fromkeys(pairs))  # a layer may have run twice
 
 
 def _class_name(layer: nn.Module) -> str:
@@ -83,11 +91,8 @@ def rewrite_wide_layers(network: nn.Module, winograd: bool = True) -> None:
 
 
 def _suits_winograd(layer: nn.Conv2d) -> bool:
-    is_plain = (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (
-        (3, 3),
-        (1, 1),
-        (1, 1),
-        (1, 1),
-    )
-    is_wide = layer.groups == 1 and layer.in_channels * layer.out_channels >= 128**2
-    return is_plain and is_wide and layer.padding_mode == "zeros" and layer.bias is not None
+    is_dense_3x3 = layer.kernel_size == (3, 3) and layer.dilation == (1, 1) and layer.groups == 1
+    keeps_size = layer.stride == (1, 1) and layer.padding == (1, 1)
+    is_wide = layer.in_channels * layer.out_channels >= _LEAST_WINOGRAD_CHANNELS**2
+    is_plain = layer.padding_mode == "zeros" and layer.bias is not None
+    return is_dense_3x3 and keeps_size and is_wide and is_plain

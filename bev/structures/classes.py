@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bev.arrays import Array
 
-# obstacle: never driven over. surface: ground that may be driven on. marking: paint on that ground.
+# obstacle: never driven over. surface: ground that may be driven on. marking: paint on that.
 Role = Literal["obstacle", "surface", "marking"]
 
 DEFAULT_CLASSES = ("vehicle", "car", "pedestrian", "drivable", "lane")
@@ -59,7 +59,16 @@ _PLAIN_NAMES = {
     "movable_object.trafficcone": "cone traffic_cone trafficcone movable_object.traffic_cone",
 }
 _NUSCENES_FAMILIES = ("vehicle", "human", "movable_object", "static_object", "animal")
-_CATEGORIES = {name: category for category, names in _PLAIN_NAMES.items() for name in names.split()}
+
+
+def _categories_by_plain_name() -> dict[str, str]:
+    categories: dict[str, str] = {}
+    for category, names in _PLAIN_NAMES.items():
+        categories |= dict.fromkeys(names.split(), category)
+    return categories
+
+
+_CATEGORIES = _categories_by_plain_name()
 
 
 class ClassDefinition(Struct, frozen=True, omit_defaults=True):
@@ -85,26 +94,31 @@ class MapClass(Struct, frozen=True):
 
     def covers(self, categories: Iterable[str]) -> Array:
         """(n,) bool: which of these box categories belong to the class."""
-        patterns = [f".{category}." for category in self.categories]
-        return np.array(
-            [any(pattern in f".{name}." for pattern in patterns) for name in categories], bool
-        )
+        return np.array([self._covers_one(category) for category in categories], bool)
+
+    def _covers_one(self, category: str) -> bool:
+        # Between dots, so that only whole words match.
+        return any(f".{own}." in f".{category}." for own in self.categories)
 
 
 ClassTable = tuple[MapClass, ...]
 
 
 def standard_category(name: str) -> str:
-    """A box category as nuScenes would write it. One that nuScenes does not know is only put in lower case."""
+    """A box category as nuScenes would write it. An unknown one is only put in lower case."""
     # T4 has names such as "vehicle.bus (bendy & rigid)".
-    name = "_".join(name.partition("(")[0].lower().replace("-", " ").split())
+    words = name.partition("(")[0].lower().replace("-", " ").split()
+    name = "_".join(words)
     if name.startswith("pedestrian."):
         return f"human.{name}"
     return _CATEGORIES.get(name, name)
 
 
 def standard_class(name: str) -> MapClass:
-    """What a name means without a definition. Anything unknown is an obstacle, so that no planner ignores it."""
+    """What a name means without a definition.
+
+    Anything unknown is an obstacle, so that no planner ignores it.
+    """
     key = standard_category(name)
     if key == "drivable":
         return MapClass(name, "surface", layers=("drivable_area",))

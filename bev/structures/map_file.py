@@ -14,6 +14,7 @@ from bev.errors import InputError, unknown
 from bev.geometry.grid import Grid
 from bev.structures.classes import ClassDefinition, ClassTable, Role, class_table
 
+# What `np.load` raises for a file that is cut short, or is something else.
 DAMAGED_ARCHIVE = (
     KeyError,
     ValueError,
@@ -33,6 +34,9 @@ COST = "cost"  # the version 1 ncnn script wrote the cost map among the classes
 _NO_ROLE = "none"
 OWN_OUTPUT = "outputs."  # before the name of each output of the user's own heads
 
+_TABLE_KEYS = ("roles", "categories", "map_layers")
+_OPTIONAL_KEYS = ("grid", COST, *_TABLE_KEYS, "seen", "blind", "cameras")
+
 
 def read_fields(path: str | Path) -> dict[str, Any]:
     """A file's arrays as the fields of a `Result`."""
@@ -42,9 +46,10 @@ def read_fields(path: str | Path) -> dict[str, Any]:
         raise InputError("`classes` names a layer twice")
     grid = checked_grid(stored["grid"]) if np.size(stored.get("grid", ())) else Grid()
     probs = stored["probs"]
-    if probs.shape != (len(classes), *grid.shape):
+    expected = (len(classes), *grid.shape)
+    if probs.shape != expected:
         raise InputError(
-            f"`probs` is {probs.shape}, but the classes and the grid make {(len(classes), *grid.shape)}; "
+            f"`probs` is {probs.shape}, but the classes and the grid make {expected}; "
             "for another grid, store `grid` as [x low, x high, y low, y high, cell]"
         )
     return {
@@ -68,30 +73,32 @@ def table_arrays(classes: tuple[str, ...], table: ClassTable) -> dict[str, Array
     """The class table as three arrays of text, with an entry for each layer."""
     defined = {entry.name: entry for entry in table}
     entries = [defined.get(name) for name in classes]
+    roles = [entry.role if entry else _NO_ROLE for entry in entries]
+    categories = [",".join(entry.categories) if entry else "" for entry in entries]
+    map_layers = [",".join(entry.layers) if entry else "" for entry in entries]
     return {
-        "roles": np.array([entry.role if entry else _NO_ROLE for entry in entries], str),
-        "categories": np.array(
-            [",".join(entry.categories) if entry else "" for entry in entries], str
-        ),
-        "map_layers": np.array([",".join(entry.layers) if entry else "" for entry in entries], str),
+        "roles": np.array(roles, str),
+        "categories": np.array(categories, str),
+        "map_layers": np.array(map_layers, str),
     }
 
 
 def _read_arrays(path: str | Path) -> dict[str, Array]:
-    fields = ("grid", "cost", "roles", "categories", "map_layers", "seen", "blind", "cameras")
     try:
         with np.load(path) as archive:
-            stored = {name.lower(): archive[name] for name in archive if name.lower() in fields}
-            stored |= {name: archive[name] for name in archive if name.startswith(OWN_OUTPUT)}
-            return stored | {
-                "classes": archive["classes"],
-                "probs": archive["probs"].astype(np.float32),
-            }
+            stored = {"classes": archive["classes"], "probs": archive["probs"].astype(np.float32)}
+            for name in archive:
+                if name.lower() in _OPTIONAL_KEYS:
+                    stored[name.lower()] = archive[name]
+                elif name.startswith(OWN_OUTPUT):
+                    stored[name] = archive[name]
+            return stored
     except FileNotFoundError:
         raise InputError("no such file") from None
     except DAMAGED_ARCHIVE:
         raise InputError(
-            "not a map file: expected a whole .npz with `classes` and `probs`, in arrays of numbers or text"
+            "not a map file: expected a whole .npz with `classes` and `probs`, "
+            "in arrays of numbers or text"
         ) from None
 
 
@@ -103,14 +110,14 @@ def _texts(stored: Any) -> tuple[str, ...]:
 
 
 def _stored_table(classes: tuple[str, ...], stored: Mapping[str, Array]) -> ClassTable:
-    keys = ("roles", "categories", "map_layers")
-    if not any(key in stored for key in keys):
+    if not any(key in stored for key in _TABLE_KEYS):
         return ()
-    columns = [_texts(stored.get(key, [""] * len(classes))) for key in keys]
-    for key, column in zip(keys, columns, strict=True):
+    columns = [_texts(stored.get(key, [""] * len(classes))) for key in _TABLE_KEYS]
+    for key, column in zip(_TABLE_KEYS, columns, strict=True):
         if len(column) != len(classes):
             raise InputError(
-                f"`{key}` has {len(column)} entries; give one for each of the {len(classes)} classes"
+                f"`{key}` has {len(column)} entries; "
+                f"give one for each of the {len(classes)} classes"
             )
     definitions = {}
     for name, typed_role, categories, layers in zip(classes, *columns, strict=True):
@@ -124,10 +131,12 @@ def _stored_table(classes: tuple[str, ...], stored: Mapping[str, Array]) -> Clas
 
 
 def _listed(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(","))))
+    words = (word.strip() for word in text.split(","))
+    return tuple(word for word in words if word)
 
 
 def checked_grid(given: Any) -> Grid:
+    """From a Grid, or its five numbers."""
     if isinstance(given, Grid):
         return given
     bounds = np.asarray(given)
@@ -138,6 +147,7 @@ def checked_grid(given: Any) -> Grid:
 
 
 def checked_layer(name: str, values: Any, grid: Grid) -> Array:
+    """The values as a (rows, columns) array of numbers or booleans. `name` is for messages."""
     layer = np.asarray(values)
     if layer.dtype.kind not in "biuf":
         raise InputError(f"`{name}` must be an array of numbers or booleans")
@@ -147,6 +157,7 @@ def checked_layer(name: str, values: Any, grid: Grid) -> Array:
 
 
 def checked_mask(name: str, values: Any, grid: Grid) -> Array | None:
+    """As `checked_layer`, for a layer of booleans that may be left out."""
     if values is None:
         return None
     mask = checked_layer(name, values, grid)

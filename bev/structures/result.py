@@ -11,7 +11,7 @@ from bev.arrays import Array
 from bev.errors import InputError, concerning, unknown
 from bev.geometry.grid import Grid
 from bev.io.files import write_arrays
-from bev.structures.classes import ClassTable, class_table, names_of, standard_class
+from bev.structures.classes import ClassTable, MapClass, class_table, names_of, standard_class
 from bev.structures.map_file import (
     COST,
     OWN_OUTPUT,
@@ -25,6 +25,7 @@ from bev.structures.map_file import (
 
 STEREO_LAYERS = ("obstacle", "drivable", UNKNOWN)
 _NOT_CLASSES = (COST, "seen", "blind", "grid")  # among the keys of a mapping of layers
+_LEAST_KNOWN = 0.5  # in a stereo map, a cell was seen if a class has this probability
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Result:
     """A map around the vehicle. `result["vehicle"]` is a layer, and `dict(result)` has them all.
 
     `probs` covers the whole grid, but only where `seen` holds does it rest on this frame's images.
-    To go by role, take `result[entry.name]` for each entry of `table`: a stereo map's `unknown` has none.
+    To go by role, take `result[entry.name]` for each entry of `table`: a stereo map's `unknown`
+    has none.
     """
 
     classes: tuple[str, ...]
@@ -42,7 +44,7 @@ class Result:
     # Higher is better, for each of `Model.templates`. It needs an ego state.
     template_scores: Array | None = None
     table: ClassTable = ()  # each class's sources and role; by default, what its name means
-    # (rows, columns) bool: a working camera looked there in this frame. None if that is not stated.
+    # (rows, columns) bool: a working camera looked there in this frame. None if not stated.
     seen: Array | None = None
     # (rows, columns) bool: not seen, being too near a working camera to be measured.
     blind: Array | None = None
@@ -58,7 +60,7 @@ class Result:
         blind = checked_mask("blind", self.blind, self.grid)
         if seen is None and UNKNOWN in self.classes and UNKNOWN not in names_of(self.table):
             known = np.delete(self.probs, self.classes.index(UNKNOWN), axis=0)
-            seen = known.max(axis=0, initial=0) >= 0.5
+            seen = known.max(axis=0, initial=0) >= _LEAST_KNOWN
         if blind is not None:
             if seen is None:
                 raise InputError(
@@ -85,34 +87,32 @@ class Result:
         """A result from (rows, columns) layers by name.
 
         Layers that came from a result, edited or not, bring its grid, roles, cost and seen space.
-        Plain arrays lie on `grid`, or the default one. The keys `cost`, `seen`, `blind` and `grid` set those fields.
+        Plain arrays lie on `grid`, or the default one. The keys `cost`, `seen`, `blind` and `grid`
+        set those fields.
         """
         if isinstance(layers, Result):
             return layers
-        carried = (layer.result for layer in layers.values() if isinstance(layer, Layer))
-        sources = list({id(source): source for source in carried if source is not None}.values())
-        defined = {entry.name: entry for source in sources for entry in source.table}
+        sources = _sources_of(layers)
+        defined: dict[str, MapClass] = {}
+        source_classes: set[str] = set()
+        for source in sources:
+            defined |= {entry.name: entry for entry in source.table}
+            source_classes.update(source.classes)
         fields = {
             name: layers[name] for name in _NOT_CLASSES if name in layers and name not in defined
         }
         classes = tuple(name for name in layers if name not in fields)
 
-        grids = {source.grid for source in sources}
-        grid = fields.pop("grid", grid)
-        if grid is None and len(grids) > 1:
-            raise InputError("the layers come from maps on different grids")
-        grid = next(iter(grids), Grid()) if grid is None else checked_grid(grid)
+        grid = _common_grid(fields.pop("grid", grid), sources)
         probs = np.empty((len(classes), *grid.shape), np.float32)
         for index, name in enumerate(classes):
             probs[index] = checked_layer(name, layers[name], grid)
 
-        fields = (
-            _shared_fields([source for source in sources if source.grid.shape == grid.shape])
-            | fields
-        )
+        same_shape = [source for source in sources if source.grid.shape == grid.shape]
+        fields = _shared_fields(same_shape) | fields
         if fields.get("cost") is not None:
             fields["cost"] = checked_layer("cost", fields["cost"], grid)
-        roleless = {name for source in sources for name in source.classes} - set(defined)
+        roleless = source_classes - set(defined)
         table = tuple(
             defined.get(name) or standard_class(name) for name in classes if name not in roleless
         )
@@ -131,9 +131,8 @@ class Result:
             "cameras": np.array(self.cameras, str),
             **{OWN_OUTPUT + name: array for name, array in self.outputs.items()},
         }
-        write_arrays(
-            Path(path), {name: array for name, array in arrays.items() if array is not None}
-        )
+        stated = {name: array for name, array in arrays.items() if array is not None}
+        write_arrays(Path(path), stated)
 
     @classmethod
     def load(cls, path: str | Path) -> "Result":
@@ -143,20 +142,20 @@ class Result:
 
 
 class Layer(np.ndarray):
-    """An array that remembers its result, as does one of the same shape that is computed from it."""
+    """An array that remembers its result, as does one of its shape that is computed from it."""
 
     result: Result | None = None
 
     @classmethod
     def of(cls, values: Array, result: Result | None) -> "Layer":
+        """A view of the values, without a copy."""
         layer = np.asarray(values).view(cls)
         layer.result = result
         return layer
 
     def __array_finalize__(self, parent: Any) -> None:
-        self.result = (
-            parent.result if isinstance(parent, Layer) and parent.shape == self.shape else None
-        )
+        is_same_map = isinstance(parent, Layer) and parent.shape == self.shape
+        self.result = parent.result if is_same_map else None
 
     def __array_wrap__(
         self, array: Any, context: Any = None, return_scalar: bool = False, /
@@ -170,20 +169,43 @@ class Layer(np.ndarray):
 
 def _with_roles(classes: tuple[str, ...]) -> list[str]:
     is_stereo = set(classes) == set(STEREO_LAYERS)
-    return [name for name in classes if name != COST and not (is_stereo and name == UNKNOWN)]
+    roleless = (COST, UNKNOWN) if is_stereo else (COST,)
+    return [name for name in classes if name not in roleless]
+
+
+def _sources_of(layers: Mapping[str, Any]) -> list[Result]:
+    """The results that these layers came from, once each."""
+    by_identity = {}
+    for layer in layers.values():
+        if isinstance(layer, Layer) and layer.result is not None:
+            by_identity[id(layer.result)] = layer.result
+    return list(by_identity.values())
+
+
+def _common_grid(given: Any, sources: list[Result]) -> Grid:
+    """The given grid, else that of the sources, else the default one."""
+    if given is not None:
+        return checked_grid(given)
+    grids = {source.grid for source in sources}
+    if len(grids) > 1:
+        raise InputError("the layers come from maps on different grids")
+    return grids.pop() if grids else Grid()
 
 
 def _shared_fields(sources: list[Result]) -> dict[str, Any]:
-    """What the layers of these results have in common: a cell is seen only if each of them saw it."""
-    fields: dict[str, Any] = {
-        "cameras": tuple(dict.fromkeys(name for source in sources for name in source.cameras)),
-        "cost": next((source.cost for source in sources if source.cost is not None), None),
-    }
-    masks = [(source.seen, source.blind) for source in sources if source.seen is not None]
-    if masks:
-        fields["seen"] = np.all([seen for seen, _ in masks], axis=0)
-        fields["blind"] = np.all(
-            [seen if blind is None else seen | blind for seen, blind in masks], axis=0
-        )
-        fields["blind"] &= ~fields["seen"]
+    """What these results have in common: a cell is seen only if each of them saw it."""
+    cameras: list[str] = []
+    seen = []
+    seen_or_blind = []
+    for source in sources:
+        cameras += source.cameras
+        if source.seen is not None:
+            seen.append(source.seen)
+            blind = False if source.blind is None else source.blind
+            seen_or_blind.append(source.seen | blind)
+    costs = (source.cost for source in sources if source.cost is not None)
+    fields: dict[str, Any] = {"cameras": tuple(dict.fromkeys(cameras)), "cost": next(costs, None)}
+    if seen:
+        fields["seen"] = np.all(seen, axis=0)
+        fields["blind"] = np.all(seen_or_blind, axis=0) & ~fields["seen"]
     return fields

@@ -1,4 +1,4 @@
-"""Lightning Fabric for the processes that are running: this one alone, or those that torchrun started."""
+"""Lightning Fabric for this process alone, or for those that torchrun started."""
 
 import torch
 from lightning.fabric import Fabric
@@ -8,7 +8,11 @@ from bev.ranks import join_processes, local_world_size, world_size
 
 
 def launch_fabric(device: torch.device) -> Fabric:
-    """The environment is named, not detected: in a SLURM job, Lightning would expect a process for each task."""
+    """A launched Fabric on this kind of device.
+
+    The environment is named, not detected: in a SLURM job, Lightning would expect a process for
+    each task.
+    """
     if world_size() == 1:
         return Fabric(accelerator=device.type, devices=1, plugins=[LightningEnvironment()])
     join_processes()

@@ -1,4 +1,4 @@
-"""Passing a batch from a loader process without /dev/shm, of which a Docker container has 64 MB."""
+"""Passing a batch from a loader process without /dev/shm, which is 64 MB in Docker."""
 
 import os
 import pickle
@@ -11,11 +11,13 @@ from torch.utils.data import get_worker_info
 
 def hand_over(batch: Any) -> Any:
     """A loader's `collate_fn`. The training process receives the batch itself."""
-    return _Parcel(batch) if get_worker_info() and hasattr(os, "memfd_create") else batch
+    if get_worker_info() and hasattr(os, "memfd_create"):
+        return _MemoryFile(batch)
+    return batch
 
 
-class _Parcel:
-    """Travels as the descriptor of a file in memory, which belongs to no file system and so has no quota."""
+class _MemoryFile:
+    """Travels as the descriptor of a file in memory, which no file system's quota limits."""
 
     def __init__(self, batch: Any) -> None:
         with os.fdopen(os.memfd_create("batch"), "wb") as file:
@@ -30,11 +32,9 @@ class _Parcel:
 class _ArrayPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """As arrays, tensors are written and read without a copy in between."""
-        return (
-            (torch.from_numpy, (value.numpy(),))
-            if isinstance(value, torch.Tensor)
-            else NotImplemented
-        )
+        if isinstance(value, torch.Tensor):
+            return torch.from_numpy, (value.numpy(),)
+        return NotImplemented
 
 
 def _unpack(descriptor: Any) -> Any:

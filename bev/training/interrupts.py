@@ -12,10 +12,13 @@ _SIGNAL_EXIT_BASE = 128  # a shell reports death by a signal as this plus its nu
 
 
 class Interrupts:
-    """Inside, Ctrl-C raises `KeyboardInterrupt` and SIGTERM `SystemExit`. The earlier handlers come back after."""
+    """Inside, Ctrl-C raises `KeyboardInterrupt` and SIGTERM `SystemExit`.
+
+    The earlier handlers come back afterwards.
+    """
 
     def __init__(self) -> None:
-        self._received = 0
+        self._received = 0  # the signal's number, once one has come
         self._is_holding = False
         self._earlier: dict[int, Any] = {}
 
@@ -32,7 +35,10 @@ class Interrupts:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """A first signal takes effect at the end, and in every process of the job. A second does not wait."""
+        """A first signal takes effect at the block's end, in every process of the job.
+
+        A second one does not wait.
+        """
         self._is_holding = True
         try:
             yield
@@ -53,6 +59,6 @@ class Interrupts:
 
 
 def _exception_for(number: int) -> BaseException:
-    return (
-        KeyboardInterrupt() if number == signal.SIGINT else SystemExit(_SIGNAL_EXIT_BASE + number)
-    )
+    if number == signal.SIGINT:
+        return KeyboardInterrupt()
+    return SystemExit(_SIGNAL_EXIT_BASE + number)

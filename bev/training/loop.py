@@ -37,7 +37,7 @@ class Recipe(Protocol):
     def train(self) -> TrainConfig: ...
 
 
-class Effort(NamedTuple):
+class BudgetSpent(NamedTuple):
     """What a run has spent."""
 
     steps: int
@@ -52,11 +52,19 @@ def fit(
     run: Run,
     metadata: dict[str, str],
     score: Callable[[], float] | None = None,
-) -> Effort:
-    """Train until the budget is spent, saving every few minutes, on Ctrl-C or SIGTERM, and at the end.
+) -> BudgetSpent:
+    """Train until the budget is spent, saving every few minutes, on a signal, and at the end.
 
-    `metadata` goes into the weights. `score` rates the network as it stands, and higher is better.
-    The task ends on the CPU. PyTorch's generators, the loggers and the signal handlers are left as they were.
+    The task ends on the CPU. PyTorch's generators, the loggers and the signal handlers are left as
+    they were.
+
+    Args:
+        task: The network and its losses.
+        source: The samples.
+        recipe: The seed and the loop's settings. All of it is stored with the run.
+        run: The folder to save into, and perhaps to resume from.
+        metadata: Goes into the weights.
+        score: Rates the network as it stands. Higher is better.
     """
     config = recipe.train
     with concerning("train.device"):
@@ -75,17 +83,21 @@ def fit(
         trainer.save()
     task.cpu()
     gather(None)  # the weights are written before any process reads them
-    return Effort(trainer.budget.step, trainer.budget.seconds, reporter.waiting)
+    return BudgetSpent(trainer.budget.step, trainer.budget.seconds, reporter.waiting)
 
 
 @dataclass
 class _Saving:
+    """Where a run is saved, and with what."""
+
     run: Run
     metadata: dict[str, str]
     last_seconds: float = 0.0  # of the budget, when the run was last saved
 
 
 class _Trainer:
+    """A task on its device, with its optimiser and budget. `state` is a saved run's."""
+
     def __init__(
         self,
         task: Task,
@@ -98,16 +110,17 @@ class _Trainer:
         self._task = task
         self._recipe = recipe
         self._saving = saving
-        self._in_bfloat16 = (
-            has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
-        )
+        if config.precision == "auto":
+            self._in_bfloat16 = has_bfloat16(device)
+        else:
+            self._in_bfloat16 = config.precision == "bfloat16"
         if state:
             restore(task.network, task.migrated(state["network"]))
         # On a GPU it advises TF32 products, which are too coarse for the geometry in the losses.
         with quiet("lightning.fabric"), quiet("lightning.pytorch"):
             self._fabric = launch_fabric(device)
             self._losses_of = self._fabric.setup_module(task.train())
-        # After the move: an optimiser puts the state that it loads where the parameters are at that moment.
+        # After the move: an optimiser loads its state onto the device that the parameters are on.
         self._optimiser = Optimiser(task, config, self._in_bfloat16)
         self.budget = Budget(config)
         if state:
@@ -130,15 +143,8 @@ class _Trainer:
                     with interrupts.held():
                         self._step(stream, passes, reporter)
                     if score and budget.is_time_to_validate:
-                        rating = score()
-                        self._saving.run.keep_if_best(
-                            self._task.network, self._saving.metadata, rating
-                        )
-                        reporter.validated(rating)
-                    if (
-                        budget.seconds
-                        > self._saving.last_seconds + 60 * self._recipe.train.save_minutes
-                    ):
+                        self._validate(score, reporter)
+                    if self._is_time_to_save():
                         self.save()
             except (KeyboardInterrupt, SystemExit):
                 if budget.step:
@@ -154,7 +160,17 @@ class _Trainer:
         self._saving.run.save(self._task.network, self._saving.metadata, self._recipe, state)
         self._saving.last_seconds = self.budget.seconds
 
+    def _is_time_to_save(self) -> bool:
+        interval = 60 * self._recipe.train.save_minutes
+        return self.budget.seconds > self._saving.last_seconds + interval
+
+    def _validate(self, score: Callable[[], float], reporter: Reporter) -> None:
+        rating = score()
+        self._saving.run.keep_if_best(self._task.network, self._saving.metadata, rating)
+        reporter.validated(rating)
+
     def _step(self, stream: Iterator[Any], passes: int, reporter: Reporter) -> None:
+        """One step of the optimiser, on the mean gradient of `passes` batches."""
         self._seed_dropout()
         self._optimiser.zero_grad()
         for passes_left in reversed(range(passes)):
@@ -167,8 +183,7 @@ class _Trainer:
                 losses = self._accumulate(batch, 1 / passes)
         if self._recipe.train.clip:
             torch.nn.utils.clip_grad_norm_(self._task.parameters(), self._recipe.train.clip)
-        for group in self._optimiser.param_groups:
-            group["lr"] = self.budget.learning_rate * group["pace"]
+        self._optimiser.set_learning_rate(self.budget.learning_rate)
         self._optimiser.step()
         self.budget.count_step()
         reporter.stepped(losses, batch)
@@ -180,14 +195,10 @@ class _Trainer:
             losses = self._losses_of(batch)
         total = torch.stack(list(losses.values())).sum()
         if not total.isfinite():
-            kept = (
-                f"; {self._saving.run.weights} holds the last good weights"
-                if self._saving.last_seconds
-                else ""
-            )
-            raise InputError(
-                f"the loss is not finite at step {self.budget.step}{kept}; lower train.learning_rate"
-            )
+            fault = f"the loss is not finite at step {self.budget.step}"
+            if self._saving.last_seconds:
+                fault += f"; {self._saving.run.weights} holds the last good weights"
+            raise InputError(f"{fault}; lower train.learning_rate")
         self._fabric.backward(total * weight)
         return {name: loss.detach() for name, loss in losses.items()}
 

@@ -1,4 +1,4 @@
-"""A progress bar, or log lines where there is no terminal; and curves and pictures for TensorBoard."""
+"""A progress bar, or log lines off a terminal; and curves and pictures for TensorBoard."""
 
 import time
 from collections.abc import Iterator
@@ -29,13 +29,18 @@ class Reporter:
         self._reports = int(budget.spent * _REPORTS)
         self._loss = 0.0
         self._steps = 0
-        self._waited = 0.0
+        self._waited = 0.0  # seconds
         self._first_seconds = budget.seconds
         self._writer = SummaryWriter(str(folder)) if rank() == 0 and budget.spent < 1 else None
-        self._console = console = Console(stderr=True)
-        columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "{task.description}"
+        self._console = Console(stderr=True)
         self._bar = Progress(
-            *columns, console=console, refresh_per_second=2, disable=not console.is_terminal
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            "{task.description}",
+            console=self._console,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
         )
         self._row = self._bar.add_task("", total=1)
 
@@ -46,6 +51,7 @@ class Reporter:
 
     @contextmanager
     def waiting_for_data(self) -> Iterator[None]:
+        """Count the time inside as waiting."""
         began = time.monotonic()
         yield
         self._waited += time.monotonic() - began
@@ -55,7 +61,8 @@ class Reporter:
         if self._writer is None:
             return
         self._steps += 1
-        self._loss += (float(sum(losses.values())) - self._loss) / min(self._steps, _STEPS_AVERAGED)
+        total = float(sum(losses.values()))
+        self._loss += (total - self._loss) / min(self._steps, _STEPS_AVERAGED)
         step = self._budget.step
         spent = self._budget.spent
         status = f"step {step}, loss {self._loss:.3f}, waiting for data {self.waiting:.0%}"
@@ -63,21 +70,15 @@ class Reporter:
         if self._steps == 1:  # the loader processes are forked by now, and inherit no thread's lock
             self._bar.start()
         if step % _STEPS_A_POINT == 0:
-            curves = {"learning_rate": self._budget.learning_rate, "waiting_for_data": self.waiting}
-            curves |= {f"loss/{name}": float(loss) for name, loss in losses.items()}
-            for name, value in curves.items():
-                self._writer.add_scalar(name, value, step)
+            self._write_curves(self._writer, losses)
         if int(spent * _REPORTS) > self._reports:
             self._reports = int(spent * _REPORTS)
             if not self._console.is_terminal:
                 self._console.print(f"{spent:4.0%}  {status}")
-            with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-                picture = self._task.eval().picture(batch)
-            self._task.train()
-            if picture is not None:
-                self._writer.add_image("sample", picture, step, dataformats="HWC")
+            self._write_picture(self._writer, batch)
 
     def validated(self, score: float) -> None:
+        """Add a point to the validation curve."""
         if self._writer is not None:
             self._writer.add_scalar("validation", score, self._budget.step)
 
@@ -85,3 +86,17 @@ class Reporter:
         if self._writer is not None:
             self._bar.stop()
             self._writer.close()
+
+    def _write_curves(self, writer: SummaryWriter, losses: dict[str, torch.Tensor]) -> None:
+        step = self._budget.step
+        writer.add_scalar("learning_rate", self._budget.learning_rate, step)
+        writer.add_scalar("waiting_for_data", self.waiting, step)
+        for name, loss in losses.items():
+            writer.add_scalar(f"loss/{name}", float(loss), step)
+
+    def _write_picture(self, writer: SummaryWriter, batch: Any) -> None:
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            picture = self._task.eval().picture(batch)
+        self._task.train()
+        if picture is not None:
+            writer.add_image("sample", picture, self._budget.step, dataformats="HWC")

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from bev.errors import notice
+from bev.io.configs import as_document
 
 C = TypeVar("C", bound=Struct)
 
@@ -24,8 +25,8 @@ FREE_KEYS = (
 
 def changed_keys(stored: Any, given: Any) -> list[str]:
     """A phrase for each key whose change would alter the result."""
-    before = dict(_entries(msgspec.json.decode(msgspec.json.encode(stored))))
-    now = dict(_entries(msgspec.json.decode(msgspec.json.encode(given))))
+    before = dict(_entries(as_document(stored)))
+    now = dict(_entries(as_document(given)))
     return [
         f"{key} was {before.get(key, 'not set')} and is now {now.get(key, 'not set')}"
         for key in before | now
@@ -34,21 +35,22 @@ def changed_keys(stored: Any, given: Any) -> list[str]:
 
 
 def with_defaults_for_added_keys(config: C, stored: dict[str, Any], prefix: str = "") -> C:
-    """A key's default is how bev behaved before it had the key; a preset may since have chosen otherwise."""
+    """`config`, with each key that `stored` lacks back at its default.
+
+    A key's default is how bev behaved before it had the key; a preset may since have chosen
+    otherwise.
+    """
     changes = {}
     for field in msgspec.structs.fields(config):
         value = getattr(config, field.name)
         key = prefix + field.name
         if field.name in stored:
             if isinstance(value, Struct):
-                changes[field.name] = with_defaults_for_added_keys(
-                    value, stored[field.name], f"{key}."
-                )
-        elif (
-            field.default is not msgspec.NODEFAULT
-            and value != field.default
-            and key not in FREE_KEYS
-        ):
+                section = stored[field.name]
+                changes[field.name] = with_defaults_for_added_keys(value, section, f"{key}.")
+            continue
+        has_default = field.default is not msgspec.NODEFAULT
+        if has_default and value != field.default and key not in FREE_KEYS:
             notice(f"Keeping {key}={field.default}, as this run began.")
             changes[field.name] = field.default
     return msgspec.structs.replace(config, **changes)

@@ -1,6 +1,7 @@
-"""The folder of a training run. Each file is replaced atomically, so a kill at any moment leaves a run to resume.
+"""The folder of a training run.
 
-PyTorch is imported only to save and to load, so that a command refuses a wrong folder at once.
+Each file is replaced atomically, so a kill at any moment leaves a run to resume. PyTorch is
+imported only to save and to load, so that a command refuses a wrong folder at once.
 """
 
 import io
@@ -36,10 +37,15 @@ _OPEN: "weakref.WeakValueDictionary[Path, Run]" = weakref.WeakValueDictionary()
 
 
 class Run:
-    """The files of one training run, locked against other runs. An earlier run stays whole until the first save.
+    """The files of one training run, locked against other runs.
 
-    A command passes its `output`, which knows its inputs. Without one, the folder stays locked until
-    `close`, until this object is dropped, or until this process opens another run in it.
+    An earlier run in the folder stays whole until the first save.
+
+    Args:
+        overwrite: Replace an earlier run.
+        resume: Continue an earlier run, if there is one.
+        output: A command's, which knows its inputs. Without one, the folder stays locked until
+            `close`, until this object is dropped, or until this process opens another run in it.
     """
 
     def __init__(
@@ -59,7 +65,8 @@ class Run:
         weakref.finalize(self, self._output.close)
         try:
             self._claim = self._output.claim_folder(folder, RUN, [_WEIGHTS, _BEST, _STATE, _SCORES])
-            self.folder = folder = self._claim.draft.folder
+            folder = self._claim.draft.folder
+            self.folder = folder
             self.resumes = resume and (folder / _STATE).is_file()
             self._keeps_config = self.resumes and self._output.inputs.holds(folder / _CONFIG)
             if not self._keeps_config:
@@ -70,9 +77,8 @@ class Run:
             self.close()
             raise
         if rank() == 0:
-            self._output.on_close.callback(
-                _discard_new_logs, self._claim, set(folder.glob(TENSORBOARD_LOGS))
-            )
+            earlier_logs = set(folder.glob(TENSORBOARD_LOGS))
+            self._output.on_close.callback(_discard_new_logs, self._claim, earlier_logs)
 
     def close(self) -> None:
         """Discard what was not saved, and unlock the folder."""
@@ -80,33 +86,35 @@ class Run:
 
     @property
     def weights(self) -> Path:
+        """The file of the weights that were saved last."""
         return self.folder / _WEIGHTS
 
     @property
     def best(self) -> Path:
+        """The file of the weights that scored best in validation."""
         return self.folder / _BEST
 
     def stored_config(self, schema: type[C]) -> C | None:
-        """The config of the run that is being resumed, if one is. Keys added to bev since have their defaults."""
+        """The resumed run's config, if there is one. Keys added since have their defaults."""
         return self._parsed(self._load()["config"], schema) if self.resumes else None
 
     def continued(self, config: C) -> C:
-        """`config`, but with the keys that the resumed run is too old to have set as that run behaved."""
-        return (
-            with_defaults_for_added_keys(config, yaml.safe_load(self._load()["config"]))
-            if self.resumes
-            else config
-        )
+        """`config`, but keys that are newer than the resumed run are set as that run behaved."""
+        if not self.resumes:
+            return config
+        return with_defaults_for_added_keys(config, yaml.safe_load(self._load()["config"]))
 
     def begin(self, config: Any) -> dict[str, Any] | None:
         """The state to resume from, if any."""
         if not self.resumes:
             return None
         state = self._load()
-        if changes := changed_keys(self._parsed(state["config"], type(config)), config):
+        changes = changed_keys(self._parsed(state["config"], type(config)), config)
+        if changes:
             raise InputError(
-                f"{self.folder} was started with another config or other data: {'; '.join(changes)}. "
-                f"Repeat its command, or start a new run in another folder with --weights {self.weights}"
+                f"{self.folder} was started with another config or other data: "
+                f"{'; '.join(changes)}. Repeat its command, or start a new run in another folder "
+                f"with --weights {self.weights}"
             )
         notice(f"Resuming {self.folder} after step {state['step']}.")
         return state
@@ -135,20 +143,25 @@ class Run:
         save_weights(draft / _WEIGHTS, network, metadata)
         if self._claim.is_settled:
             (self.folder / _SCORES).unlink(missing_ok=True)  # they were those of the weights before
-            self._publish(_STATE, *([] if self._keeps_config else [_CONFIG]), _WEIGHTS)
+            self._publish(_STATE)
+            if not self._keeps_config:
+                self._publish(_CONFIG)
+            self._publish(_WEIGHTS)
         else:
             self._output.commit()
 
     def keep_if_best(self, network: "nn.Module", metadata: dict[str, str], score: float) -> None:
-        """The score lives in the same file as its weights, so that the two cannot part."""
+        """Save the weights as `best` if no earlier ones scored as high.
+
+        The score lives in the same file as its weights, so that the two cannot part.
+        """
         from bev.io.weights import read_weights, save_weights
 
         if rank():
             return
         draft = self._claim.draft.root / _BEST
-        holder = (
-            self.best if self._claim.is_settled else draft
-        )  # before the first save, `best` is an earlier run's
+        # Before the first save, `best` is an earlier run's.
+        holder = self.best if self._claim.is_settled else draft
         with concerning(holder):
             best = float(read_weights(holder)[1]["score"]) if holder.exists() else -math.inf
         if score > best:
@@ -162,9 +175,8 @@ class Run:
             write_bytes(self._claim.draft.root / _SCORES, json.dumps(report, indent=1).encode())
             self._publish(_SCORES)
 
-    def _publish(self, *names: str) -> None:
-        for name in names:
-            (self._claim.draft.root / name).replace(self.folder / name)
+    def _publish(self, name: str) -> None:
+        (self._claim.draft.root / name).replace(self.folder / name)
 
     def _load(self) -> dict[str, Any]:
         import torch
@@ -177,7 +189,8 @@ class Run:
             is_whole = False
         if not is_whole:
             raise InputError(
-                f"{path} is damaged; start a new run in another folder with --weights {self.weights}"
+                f"{path} is damaged; "
+                f"start a new run in another folder with --weights {self.weights}"
             )
         return state
 

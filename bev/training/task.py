@@ -24,7 +24,10 @@ class Task(nn.Module):
         raise NotImplementedError
 
     def backbones(self) -> list[nn.Module]:
-        """The parts that `train.backbone_pace` applies to: by default, every module's `backbone`."""
+        """The parts whose learning rate `train.backbone_pace` multiplies.
+
+        By default, every module's `backbone`.
+        """
         parts = (getattr(module, "backbone", None) for module in self.network.modules())
         return [part for part in parts if isinstance(part, nn.Module)]
 
@@ -38,9 +41,12 @@ class Task(nn.Module):
 
 
 class SampleSource(Protocol):
+    """Training samples by position. A copy of it runs in each loader process."""
+
     def __len__(self) -> int: ...
 
     def draw(self, position: int, rng: np.random.Generator) -> Any:
         """One sample, whose augmentation depends on `rng` alone."""
 
-    def collate(self, samples: Sequence[Any]) -> Any: ...
+    def collate(self, samples: Sequence[Any]) -> Any:
+        """The batch that the task's `losses` takes."""
