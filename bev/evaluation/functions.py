@@ -101,11 +101,11 @@ def _checked_stack(values: Any, classes: tuple[str, ...], grid: Grid) -> Array:
     expected = (len(classes), *grid.shape)
     if probs.dtype.kind not in "biuf":
         raise InputError(f"it returned an array of {probs.dtype}; return numbers or booleans")
-    if probs.shape == expected:
-        return probs.astype(np.float32)
+    if probs.shape in (expected, (1, *expected)):  # a network's batch of one
+        return probs.reshape(expected).astype(np.float32)
 
     if probs.shape[1:] == expected:
-        fix = "drop the batch axis"
+        fix = "return one frame's map, not a batch"
     elif probs.shape == (*grid.shape, len(classes)):
         fix = "put the classes first"
     elif probs.shape[-2:] == grid.shape:

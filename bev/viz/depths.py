@@ -12,7 +12,7 @@ from bev.viz.panels import BACKGROUND, TITLE_HEIGHT, write
 from bev.viz.plots import SERIES_COLOURS, draw_lines
 
 # The rays that are plotted, as (across, down) shares of the view. Down is nearer, on a road.
-_RAYS = {"A": (0.25, 0.45), "B": (0.5, 0.55), "C": (0.75, 0.8)}
+_RAYS = {"A": (0.25, 0.33), "B": (0.5, 0.45), "C": (0.75, 0.8)}
 _MARK_RADIUS = 5  # pixels
 _WHITE = (255, 255, 255)
 _CHART_INCHES = (3.8, 1.5)

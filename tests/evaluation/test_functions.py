@@ -50,7 +50,7 @@ def true_maps(dataset, grid):
     ("wrap", "classes"),
     [
         (lambda maps: maps, CLASSES),
-        (lambda maps: torch.tensor(maps, dtype=torch.bfloat16, requires_grad=True), CLASSES),
+        (lambda maps: torch.tensor(maps[None], dtype=torch.bfloat16, requires_grad=True), CLASSES),
         (lambda maps: {"drivable": torch.tensor(maps[1]), "vehicle": maps[0] == 1}, ()),
         (lambda maps: bev.Result(tuple(CLASSES), torch.tensor(maps)), ()),
     ],
@@ -88,7 +88,7 @@ def test_a_frames_pixels_have_the_size_of_its_calibration(dataset):
         (np.full((2, 200, 200), -3.0), CLASSES, "sigmoid"),
         (np.full((2, 200, 200), np.inf), CLASSES, "sigmoid"),
         ({"vehicle": np.full((200, 200), np.nan)}, (), "`vehicle` holds NaN"),
-        (np.zeros((1, 2, 200, 200)), CLASSES, "batch axis"),
+        (np.zeros((4, 2, 200, 200)), CLASSES, "not a batch"),
         (np.zeros((200, 200, 2)), CLASSES, "classes first"),
         (np.zeros((3, 200, 200)), CLASSES, "one layer for each of vehicle, drivable"),
         (np.zeros((2, 100, 100)), CLASSES, "another grid"),
