@@ -166,7 +166,7 @@ def test_an_optimiser_state_without_names_goes_to_the_right_parameters():
     earlier.step()
     optimiser = Optimiser(task, config)
     optimiser.load_state_dict(earlier.state_dict())
-    assert [group["pace"] for group in optimiser.param_groups] == [0.5, 0.5, 1, 1]
+    assert [group["lr_multiplier"] for group in optimiser.param_groups] == [0.5, 0.5, 1, 1]
     for parameter in task.parameters():
         assert torch.equal(
             optimiser.state[parameter]["exp_avg"], earlier.state[parameter]["exp_avg"]
