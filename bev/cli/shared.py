@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bev.datasets.dataset import Dataset
     from bev.geometry.rig import Rig
     from bev.io.outputs import Output
-    from bev.training.loop import Effort
+    from bev.training.loop import BudgetSpent
 
 _WEIGHTS = "A .safetensors, an exported .onnx, a checkpoint of the original code, or `sim`."
 _OWN_DATASET = "or FILE.py:NAME, a bev.Dataset of your own"
@@ -72,26 +72,16 @@ def weights_file(weights: str | None) -> Path | None:
 def open_input(output: "Output", argument: Path, rig: "Rig | None" = None) -> "Dataset":
     """Open the data that the user typed, and keep the command's output out of it.
 
-    `FILE.py:NAME` is run. So a path that comes out of any file goes to `open_folder`.
+    `FILE.py:NAME` is run, so this is never for a path that comes out of a file.
     """
-    from bev.datasets.opening import import_dataset
+    from bev.datasets.guards import guard_dataset
+    from bev.datasets.opening import import_dataset, open_dataset
     from bev.io.user_code import code_file, names_code
 
-    if not names_code(argument):
-        return open_folder(output, argument, rig)
-    output.inputs.add(code_file(argument))
-    return _guarded(output, import_dataset(argument), rig)
-
-
-def open_folder(output: "Output", path: Path, rig: "Rig | None" = None) -> "Dataset":
-    """As `open_input`, but never runs code."""
-    return _guarded(output, path, rig)
-
-
-def _guarded(output: "Output", data: "Path | Dataset", rig: "Rig | None") -> "Dataset":
-    from bev.datasets.guards import guard_dataset
-    from bev.datasets.opening import open_dataset
-
+    data: Path | Dataset = argument
+    if names_code(argument):
+        output.inputs.add(code_file(argument))
+        data = import_dataset(argument)
     dataset = open_dataset(data, rig)
     guard_dataset(output.inputs, dataset)
     return dataset
@@ -139,7 +129,7 @@ def print_table(title: str, columns: Mapping[str, Mapping[str, float]], digits: 
     Console().print(table)
 
 
-def print_effort(weights: Path, effort: "Effort") -> None:
+def print_effort(weights: Path, effort: "BudgetSpent") -> None:
     time = f"{effort.seconds / 60:.1f} minutes, {effort.waiting:.0%} of them waiting for data"
     print(f"Wrote {weights} after {effort.steps} steps in {time}")
 

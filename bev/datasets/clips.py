@@ -8,12 +8,13 @@ import numpy as np
 from bev.arrays import Array
 from bev.datasets.dataset import Dataset
 from bev.datasets.matching import natural_key
-from bev.datasets.opening import holds_calibration, open_dataset
+from bev.datasets.opening import holds_calibration, import_dataset, open_dataset
 from bev.datasets.pairs import frames_of, is_sequence
 from bev.datasets.recordings import images_in, visible_entries
 from bev.errors import InputError, notice, unknown
 from bev.io.images import IMAGE_SUFFIXES, ImageSource
 from bev.io.outputs import MANIFEST
+from bev.io.user_code import names_code
 from bev.io.video import Video
 
 
@@ -39,7 +40,12 @@ class Clip:
 def open_clip(
     path: Path | Dataset, rate: float | None = None, scene: str = "", camera: str = ""
 ) -> Clip:
-    """`rate` is in frames a second. `scene` and `camera` choose from a dataset."""
+    """`rate` is in frames a second. `scene` and `camera` choose from a dataset.
+
+    `FILE.py:NAME` is run, so `path` is what the user typed, and never comes out of a file.
+    """
+    if isinstance(path, Path) and names_code(path):
+        path = import_dataset(path)
     if isinstance(path, Dataset):
         return _of_dataset(open_dataset(path), scene, camera)
     if not path.exists():

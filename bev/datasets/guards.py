@@ -12,6 +12,7 @@ from bev.datasets.nuscenes import NuScenes
 from bev.datasets.recordings import LABEL_FOLDERS, Recordings
 from bev.io.images import IMAGE_SUFFIXES
 from bev.io.inputs import Inputs, Parts
+from bev.io.user_code import code_file
 from bev.io.video import VIDEO_SUFFIXES
 
 _SETTINGS = {"rig.yaml", "splits.json", "poses.csv"}
@@ -29,6 +30,7 @@ def guard_frames(inputs: Inputs, *paths: Path | None) -> None:
 def guard_clip(inputs: Inputs, path: Path, clip: Clip) -> None:
     """The frames may lie in a subfolder; an image in `path` itself would be read in their place."""
     if clip.source:
+        inputs.add(code_file(path))
         guard_dataset(inputs, clip.source[0])
     elif path.is_dir():
         first = clip.images[0]
@@ -59,7 +61,7 @@ def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
 
 def _guard_files(inputs: Inputs, dataset: Dataset) -> None:
     """A dataset of the user's own may keep its images anywhere, and find them by any pattern."""
-    folders = set()
+    folders: set[Path] = set()
     for index in range(len(dataset)):
         files = dataset.frame(index).image_files
         inputs.add(*files)

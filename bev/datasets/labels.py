@@ -99,8 +99,9 @@ def draw_labels(
     A class is its raster, if the frame has one, and else its boxes and its map layers together.
     With none of these it is IGNORED throughout. `grid_from_ego` turns or mirrors the map.
     """
-    grid_from_world = grid_from_ego @ protocol.ego_from_world(frame)
-    boxes = None if annotations.boxes is None else annotations.boxes.moved(grid_from_world)
+    boxes = None
+    if annotations.boxes is not None and any(entry.categories for entry in table):
+        boxes = annotations.boxes.moved(grid_from_ego @ protocol.ego_from_world(frame))
     labels = np.full((len(table), *grid.shape), IGNORED, np.uint8)
     for label, entry in zip(labels, table, strict=True):
         if entry.name in annotations.rasters:

@@ -77,7 +77,8 @@ class NuScenes(Dataset):
         return {name: value for name, value in vars(self).items() if name not in _REOPENED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        NuScenes.__init__(self, *state["_layout"], quiet=True)
+        root, tables = state["_layout"]
+        NuScenes.__init__(self, root, tables, quiet=True)
         vars(self).update(state)
 
     def frame(self, index: int) -> Frame:

@@ -1,6 +1,6 @@
 """Oriented 3D boxes."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -108,8 +108,10 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.poses)
 
-    def __getitem__(self, chosen: Array | slice) -> "Boxes":
-        return Boxes(*(getattr(self, column.name)[chosen] for column in fields(self)))
+    def __getitem__(self, chosen: Array | list[int] | slice) -> "Boxes":
+        if isinstance(chosen, int | np.integer):
+            raise TypeError(f"select boxes by a mask, a slice or a list, as in boxes[[{chosen}]]")
+        return self._with({name: column[chosen] for name, column in vars(self).items()})
 
     @property
     def centres(self) -> Array:
@@ -129,7 +131,7 @@ class Boxes:
     def moved(self, new_from_old: Array) -> "Boxes":
         """The same objects in another frame. Velocities turn, and stay those over the ground."""
         velocities = self.velocities @ new_from_old[:3, :3].T
-        return replace(self, poses=new_from_old @ self.poses, velocities=velocities)
+        return self._with({"poses": new_from_old @ self.poses, "velocities": velocities})
 
     def corners(self) -> Array:
         """(n, 8, 3): anticlockwise from above, the bottom four first."""
@@ -138,6 +140,12 @@ class Boxes:
     def footprints(self) -> Array:
         """(n, 4, 2): the x and y of the bottom corners."""
         return self.corners()[:, :4, :2]
+
+    def _with(self, columns: dict[str, Array]) -> "Boxes":
+        """A copy with other columns. It skips the constructor's checks, for speed."""
+        boxes = object.__new__(Boxes)
+        vars(boxes).update(vars(self), **columns)
+        return boxes
 
 
 def _as_array(name: str, values: ArrayLike, dtype: type = float) -> Array:

@@ -53,7 +53,7 @@ class Frame:
     def __reduce__(self) -> tuple[type["Frame"], tuple[Any, ...]]:
         # A copy of the unknown pose would pass for a known one.
         values = (getattr(self, each.name) for each in fields(self))
-        return Frame, tuple(None if value is _UNKNOWN_POSE else value for value in values)
+        return type(self), tuple(None if value is _UNKNOWN_POSE else value for value in values)
 
     @property
     def has_pose(self) -> bool:

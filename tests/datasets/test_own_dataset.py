@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bev import Grid, InputError
+from bev.datasets.clips import open_clip
 from bev.datasets.dataset import Dataset
 from bev.datasets.depth_labels import DepthLabels
 from bev.datasets.labels import PROTOCOLS, draw_labels, labelled_classes
@@ -230,10 +231,15 @@ def test_it_trains_in_loader_processes_and_is_scored_and_predicted(code, cli):
     assert Path("maps/f2.npz").is_file()
 
 
+def test_one_of_its_cameras_is_a_clip(code):
+    clip = open_clip(Path(f"{code}:Yard"), scene="monday", camera="CAM_FRONT")
+    assert (clip.names, clip.images) == (["f0", "f1"], ["0.png", "1.png"])
+
+
 def test_a_config_cannot_make_code_run(code, cli, simulated):
     mix = f"data.mix={code}:Yard"
     status, message = cli("train", "fast", "--data", simulated, "--out", "run", mix)
-    assert status == 1 and "may name code" in message
+    assert status == 1 and "data.mix" in message
     with pytest.raises(InputError, match="may name code"):
         open_dataset(f"{code}:Yard")
     assert not Path("ran").exists()
