@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bev.arrays import Array
 from bev.geometry.grid import Grid
@@ -16,7 +17,13 @@ _FAR_OUTSIDE = -1e4  # in cells: as a ray's origin and slope, it misses the grid
 
 
 def frustum_cells(
-    origins: Array, rays: Array, depths: Array, grid: Grid, truncate: bool = False
+    origins: Array,
+    rays: Array,
+    depths: Array,
+    grid: Grid,
+    truncate: bool = False,
+    levels: int = 1,
+    dtype: DTypeLike = np.float32,
 ) -> Array:
     """The flat index of the cell under each frustum point, p = origin + depth * ray.
 
@@ -25,19 +32,21 @@ def frustum_cells(
         rays: (views, rows, columns, 3), each one metre deep; NaN where the camera saw nothing.
         depths: (bins,) metres.
         truncate: round toward zero, as the original code does. Each first cell is then two wide.
+        levels: equal slices of a pillar. Cells are numbered in (rows, columns, levels).
+        dtype: the precision of the geometry.
 
     Returns:
-        (views, rows, columns, bins) int32; `grid.count` outside the grid and for a NaN ray.
+        (views, rows, columns, bins) int32; the number of cells outside the grid or for a NaN ray.
     """
     corner = np.array([grid.x[0], grid.y[0], grid.z[0]])
-    pillar_size = np.array([grid.cell, grid.cell, grid.z[1] - grid.z[0]])
+    cell_size = np.array([grid.cell, grid.cell, (grid.z[1] - grid.z[0]) / levels])
 
     # Along each axis of the grid, index = slope * depth + intercept: one matrix product for all.
-    lines = np.empty((3, *rays.shape[:-1], 2), np.float32)  # (3, views, rows, columns, 2)
-    lines[..., 0] = np.moveaxis(rays / pillar_size, -1, 0)
-    lines[..., 1] = ((origins - corner) / pillar_size).T[..., None, None]
-    lines[np.isnan(lines)] = _FAR_OUTSIDE
-    depths_and_ones = np.stack([depths, np.ones_like(depths)]).astype(np.float32)  # (2, bins)
+    lines = np.empty((3, *rays.shape[:-1], 2), dtype)  # (3, views, rows, columns, 2)
+    lines[..., 0] = np.moveaxis(rays / cell_size, -1, 0)
+    lines[..., 1] = ((origins - corner) / cell_size).T[..., None, None]
+    lines[~np.isfinite(lines)] = _FAR_OUTSIDE
+    depths_and_ones = np.stack([depths, np.ones_like(depths)]).astype(dtype)  # (2, bins)
     indices = lines.reshape(-1, 2) @ depths_and_ones  # (3 * pixels, bins)
     if not truncate:
         np.floor(indices, out=indices)
@@ -45,9 +54,11 @@ def frustum_cells(
     # Read as unsigned, a negative index is a huge one, so one comparison checks both bounds.
     row, column, level = indices.astype(np.int32).view(np.uint32).reshape(3, -1)
     grid_rows, grid_columns = grid.shape
-    outside = (row >= grid_rows) | (column >= grid_columns) | (level > 0)
+    outside = (row >= grid_rows) | (column >= grid_columns) | (level >= levels)
     cells = row * np.uint32(grid_columns) + column
-    cells[outside] = grid.count
+    if levels > 1:
+        cells = cells * np.uint32(levels) + level
+    cells[outside] = grid.count * levels
     return cells.view(np.int32).reshape(*rays.shape[:-1], len(depths))
 
 

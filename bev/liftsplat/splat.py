@@ -9,16 +9,17 @@ That is a sparse matrix times the features, so the outer product need never be b
 `reference.splat` is the plain twin, which builds it.
 """
 
+import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from bev.liftsplat.frustum import SplatTable
-
-_CACHED_VALUES = 1 << 18  # as many as stay in a CPU's cache while they are used
 
 
 class Table(NamedTuple):
@@ -89,24 +90,30 @@ class _Pooling(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, depth: Tensor, features: Tensor, table: Table, pool: _Pool) -> Tensor:
-        ctx.save_for_backward(depth, features, table.cells)
+        ctx.save_for_backward(depth, features, *table)
         weights = depth.flatten().index_select(0, table.points)  # (kept,)
         return pool(weights, features, table)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, cell_gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        depth, features, cells = ctx.saved_tensors
+        depth, features, *indices = ctx.saved_tensors
+        table = Table(*indices)
         cell_gradient = cell_gradient.contiguous()  # (cells, channels)
         pixels, bins = depth.shape
 
         # A point outside the grid reads the last cell, with a weight of zero.
-        inside = (cells < len(cell_gradient)).to(depth.dtype)  # (pixels, bins)
-        cells = cells.clamp(max=len(cell_gradient) - 1)
+        inside = (table.cells < len(cell_gradient)).to(depth.dtype)  # (pixels, bins)
+        cells = table.cells.clamp(max=len(cell_gradient) - 1)
         weights = (depth * inside).flatten()
         offsets = torch.arange(0, pixels * bins + 1, bins, dtype=cells.dtype, device=cells.device)
         feature_gradient = _segment_sums(cell_gradient, cells.flatten(), offsets, weights)
-        depth_gradient = _dot_products(features, cell_gradient, cells).mul_(inside)
+
+        if depth.is_cpu:
+            depth_gradient = _sampled_products(cell_gradient, features, table)
+        else:
+            point_gradients = functional.embedding(cells, cell_gradient)  # (pixels, bins, channels)
+            depth_gradient = point_gradients.mul_(features[:, None]).sum(dim=2).mul_(inside)
         return depth_gradient, feature_gradient, None, None
 
 
@@ -123,18 +130,41 @@ def _segment_sums(rows: Tensor, indices: Tensor, offsets: Tensor, weights: Tenso
     )
 
 
-def _dot_products(features: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
-    """(pixels, bins): features[pixel] . rows[indices[pixel, bin]]."""
-    if not features.is_cpu:
-        gathered = functional.embedding(indices, rows)  # (pixels, bins, channels)
-        return gathered.mul_(features[:, None]).sum(dim=2)
+def _sampled_products(cell_rows: Tensor, features: Tensor, table: Table) -> Tensor:
+    """(pixels, bins): features[pixel] . cell_rows[each point's cell], and 0 outside the grid.
 
-    # Not `sparse.sampled_addmm`: a pixel's indices may repeat, and it then writes out of bounds.
-    pixels, bins = indices.shape
-    chunk = max(_CACHED_VALUES // (bins * features.shape[1]), 1)
-    products = features.new_empty(pixels, 1, bins)
-    parts = (each.split(chunk) for each in (features[:, None], indices, products))
-    for part_features, part_indices, part_products in zip(*parts, strict=True):
-        gathered = functional.embedding(part_indices, rows)  # (chunk, bins, channels)
-        torch.bmm(part_features, gathered.mT, out=part_products)
-    return products[:, 0]
+    These are entries of cell_rows @ features.T. Computing just them spares a CPU a gathered copy.
+    """
+    # A sparse matrix must not repeat an entry, but two bins of one pixel may share a cell.
+    pixels = table.pixels.numpy()
+    offsets = table.offsets.numpy()
+    is_new = np.ones(len(pixels) + 1, bool)
+    np.not_equal(pixels[1:], pixels[:-1], out=is_new[1:-1])
+    is_new[offsets] = True
+    point_entries: Any = slice(None)
+    if not is_new.all():
+        entries = np.cumsum(is_new, dtype=pixels.dtype) - 1
+        point_entries = entries[:-1].astype(np.intp)
+        pixels = pixels[is_new[:-1]]
+        offsets = entries.take(offsets)
+
+    _skip_sparse_beta_warning()
+    matrix = torch.sparse_csr_tensor(
+        torch.from_numpy(offsets),
+        torch.from_numpy(pixels),
+        features.new_zeros(len(pixels)),
+        size=(len(cell_rows), len(features)),
+        check_invariants=torch.sparse.check_sparse_tensor_invariants.is_enabled(),
+    )
+    torch.sparse.sampled_addmm(matrix, cell_rows, features.T, out=matrix)
+    products = features.new_zeros(table.cells.numel())
+    products.scatter_(0, table.points.long(), matrix.values()[point_entries])
+    return products.view(table.cells.shape)
+
+
+@cache
+def _skip_sparse_beta_warning() -> None:
+    """PyTorch warns at a process's first CSR tensor, which is nothing that a user can act on."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        torch.zeros(1, 1).to_sparse_csr()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from bev.arrays import Array
 from bev.errors import InputError
 from bev.geometry.grid import Grid
-from bev.liftsplat.frustum import SplatTable
+from bev.liftsplat.frustum import SplatTable, frustum_cells
 from bev.liftsplat.splat import Table, splat
 
 _MAX_INDEX = torch.iinfo(torch.int32).max
@@ -68,23 +68,24 @@ class ViewTransform(nn.Module):
         """
         self._check(features, depth_probs, intrinsics, ego_from_camera)
         batch, _, _, height, width = features.shape
-        shape = (batch, *self.grid.shape, self.levels)
+        shape = (batch, *self.grid.shape)
+        cell_count = math.prod(shape) * self.levels
         dtype = torch.promote_types(features.dtype, depth_probs.dtype)
 
         origins, rays = self._rays(intrinsics, ego_from_camera, height, width, features.device)
-        cells = self._cells(origins, rays)  # (pixels, D)
         depth = depth_probs.movedim(2, 4).flatten(0, 3)  # (pixels, D)
         context = features.movedim(2, 4).flatten(0, 3).to(dtype)  # (pixels, C)
 
-        if cells.is_cpu and cells.min() < math.prod(shape):
-            # Most cells are empty, and a CPU spends its time on memory: visit only the others.
-            table, occupied = _table_of_occupied_cells(cells, math.prod(shape))
-            sums = splat(depth, context, table).to(dtype)  # (occupied, C)
-            return _Scatter.apply(sums, occupied, shape)
+        if features.is_cpu:
+            # Most pillars are empty, and a CPU spends its time on memory: visit only the others.
+            cells = self._cells_on_cpu(origins.numpy(), rays.numpy())
+            table, pillars = _table_of_occupied_pillars(cells, cell_count, self.levels)
+            sums = splat(depth, context, table).to(dtype)  # (pillars * levels, C)
+            return _Scatter.apply(sums.view(len(pillars), -1), pillars, shape)
 
-        table = _table_of_all_cells(cells, math.prod(shape))
-        sums = splat(depth, context, table)[: math.prod(shape)].to(dtype)  # (cells, C)
-        return sums.reshape(batch, *self.grid.shape, -1).movedim(3, 1)
+        table = _table_of_all_cells(self._cells_on_device(origins, rays), cell_count)
+        sums = splat(depth, context, table)[:cell_count].to(dtype)  # (cells, C)
+        return sums.reshape(*shape, -1).movedim(3, 1)
 
     def _rays(
         self,
@@ -94,29 +95,45 @@ class ViewTransform(nn.Module):
         width: int,
         device: torch.device,
     ) -> tuple[Tensor, Tensor]:
-        """Origins (B, N, 3) and rays (B, N, 3, h, w) in the ego frame: ray = R K^-1 (u, v, 1)."""
+        """Origins (B, N, 3) and rays (B, N, h, w, 3) in the ego frame: ray = R K^-1 (u, v, 1)."""
         dtype = torch.promote_types(intrinsics.dtype, ego_from_camera.dtype)
         dtype = torch.promote_types(dtype, torch.float32)
         intrinsics = intrinsics.detach().to(device, dtype)
         ego_from_camera = ego_from_camera.detach().to(device, dtype)
 
         inverse, failure = torch.linalg.inv_ex(intrinsics)
-        inverse = inverse.masked_fill(failure[..., None, None] != 0, math.nan)
+        inverse.masked_fill_(failure.bool()[..., None, None], math.nan)
         # Written without matmul, which autocast and TF32 would round by centimetres.
-        rotation = ego_from_camera[..., :3, :3]
-        ray_from_pixel = (rotation[..., None] * inverse[..., None, :, :]).sum(dim=-2)
+        rotation = ego_from_camera[..., :3, :3, None]
+        ray_from_pixel = (rotation * inverse[..., None, :, :]).sum(dim=-2)
         per_u, per_v, at_zero = ray_from_pixel[..., None, None].unbind(dim=3)  # (B, N, 3, 1, 1)
 
-        first_centre = (self.stride - 1) / 2
-        u = torch.arange(width, device=device, dtype=dtype) * self.stride + first_centre
-        v = torch.arange(height, device=device, dtype=dtype) * self.stride + first_centre
-        return ego_from_camera[..., :3, 3], per_u * u + per_v * v[:, None] + at_zero
+        centres = torch.arange(max(height, width), device=device, dtype=dtype)
+        centres = centres * self.stride + (self.stride - 1) / 2
+        rays = per_u * centres[:width] + (per_v * centres[:height, None] + at_zero)
+        return ego_from_camera[..., :3, 3], rays.movedim(2, 4)
 
-    def _cells(self, origins: Tensor, rays: Tensor) -> Tensor:
+    def _cells_on_cpu(self, origins: Array, rays: Array) -> Array:
         """(pixels, D) int32: the flat index of origin + depth * ray in (B, rows, columns, levels).
 
         A point that is outside the grid, or NaN, gets the number of cells.
         """
+        depths = np.array(self.depths)
+        per_sample = self.grid.count * self.levels
+        samples = []
+        for sample, (own_origins, own_rays) in enumerate(zip(origins, rays, strict=True)):
+            with np.errstate(invalid="ignore", over="ignore"):  # points beyond any integer
+                cells = frustum_cells(
+                    own_origins, own_rays, depths, self.grid, levels=self.levels, dtype=rays.dtype
+                )
+            outside = cells == per_sample
+            cells += sample * per_sample
+            cells[outside] = len(rays) * per_sample
+            samples.append(cells)
+        return np.concatenate(samples).reshape(-1, len(depths))
+
+    def _cells_on_device(self, origins: Tensor, rays: Tensor) -> Tensor:
+        """The same in PyTorch."""
         grid = self.grid
         batch = len(rays)
         depths = rays.new_tensor(self.depths)
@@ -125,15 +142,14 @@ class ViewTransform(nn.Module):
         counts = (*grid.shape, self.levels)
 
         cells = torch.arange(batch, dtype=torch.int32, device=rays.device).view(-1, 1, 1, 1, 1)
-        margin = rays.new_ones(())  # negative or NaN once any index is out of bounds
+        inside = torch.ones_like(cells, dtype=torch.bool)
         for axis, (start, step, count) in enumerate(zip(starts, steps, counts, strict=True)):
-            intercept = (origins[:, :, axis, None, None, None] - start) / step  # (B, N, 1, 1, 1)
-            slope = rays[:, :, axis, :, :, None] / step  # (B, N, h, w, 1)
-            index = torch.addcmul(intercept, slope, depths).floor_()  # (B, N, h, w, D)
-            margin = torch.minimum(margin, (count - 1 - index).mul_(index))
-            cells = index.int().add_(cells, alpha=count)
-        outside = (margin >= 0).logical_not_()
-        return cells.masked_fill_(outside, batch * math.prod(counts)).flatten(0, 3)
+            intercept = (origins[:, :, None, None, axis, None] - start) / step  # (B, N, 1, 1, 1)
+            slope = rays[..., axis, None] / step  # (B, N, h, w, 1)
+            index = (slope * depths + intercept).floor()  # (B, N, h, w, D)
+            inside = inside & (index >= 0) & (index < count)
+            cells = cells * count + index.int()
+        return torch.where(inside, cells, batch * math.prod(counts)).flatten(0, 3)
 
     def _check(
         self, features: Tensor, depth_probs: Tensor, intrinsics: Tensor, ego_from_camera: Tensor
@@ -173,42 +189,49 @@ def _table_of_all_cells(cells: Tensor, cell_count: int) -> Table:
     return Table(cells, points, points // bins, offsets)
 
 
-def _table_of_occupied_cells(cells: Tensor, cell_count: int) -> tuple[Table, Array]:
-    """A table of only the cells that hold a point, and their (occupied,) flat indices."""
-    table = SplatTable.of(cells.numpy(), cell_count)
-    occupied = np.flatnonzero(table.offsets[1:] != table.offsets[:-1])
-    # Renumber the cells: the occupied ones from 0, and then the outside.
-    kept_cells = np.append(occupied, cell_count)
+def _table_of_occupied_pillars(cells: Array, cell_count: int, levels: int) -> tuple[Table, Array]:
+    """A table of only the pillars that hold a point, and their indices in (B, rows, columns)."""
+    table = SplatTable.of(cells, cell_count)
+    pillar_offsets = table.offsets[::levels]
+    is_occupied = pillar_offsets[1:] != pillar_offsets[:-1]
+    is_occupied[0] = True  # the splat needs one cell at least
+    pillars = np.flatnonzero(is_occupied)
+
+    # Renumber the cells: those of these pillars from 0, and then the outside.
+    kept_cells = np.append(pillars[:, None] * levels + np.arange(levels), cell_count)
     numbers = np.empty(cell_count + 1, np.int32)
     numbers[kept_cells] = np.arange(len(kept_cells))
     table = replace(table, cells=numbers.take(table.cells), offsets=table.offsets[kept_cells])
-    return Table.of(table), occupied
+    return Table.of(table), pillars
 
 
 class _Scatter(torch.autograd.Function):
-    """Puts (occupied, C) sums into an empty (B, levels * C, rows, columns) grid, on a CPU."""
+    """Puts (pillars, channels) sums into an empty (B, channels, rows, columns) grid, on a CPU."""
 
     @staticmethod
-    def forward(
-        ctx: Any, sums: Tensor, occupied: Array, shape: tuple[int, int, int, int]
-    ) -> Tensor:
-        ctx.occupied = occupied
-        ctx.shape = shape
-        batch, rows, columns, _ = shape
+    def forward(ctx: Any, sums: Tensor, pillars: Array, shape: tuple[int, int, int]) -> Tensor:
+        ctx.pillars = pillars
         # NumPy takes pages that the system has zeroed already; `torch.zeros` writes them all again.
         memory = np.zeros((math.prod(shape), sums.shape[1] * sums.element_size()), np.uint8)
-        cells = torch.from_numpy(memory).view(sums.dtype)  # (cells, C)
-        cells.index_copy_(0, torch.from_numpy(occupied), sums)
+        memory[pillars] = sums.view(torch.uint8).numpy()
+        grid = torch.from_numpy(memory).view(sums.dtype).view(*shape, -1)
         # Detached, because autograd forbids changing a view that a Function returns in place.
-        return cells.view(batch, rows, columns, -1).movedim(3, 1).detach()
+        return grid.movedim(3, 1).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        levels = ctx.shape[3]
-        # Indexing reads the gradient in whatever layout it came, without copying all of it.
-        by_cell = gradient.movedim(1, 3).unflatten(3, (levels, -1))  # (B, rows, columns, levels, C)
-        indices = np.unravel_index(ctx.occupied, ctx.shape)
-        return by_cell[tuple(map(torch.from_numpy, indices))], None, None
+        # The gradient is read in whatever layout it came: a copy would take longer than the splat.
+        planes = gradient.flatten(2)  # (B, channels, rows * columns)
+        batch, _, per_sample = planes.shape
+        sample_starts = np.searchsorted(ctx.pillars, per_sample * np.arange(1, batch))
+        parts = []
+        for sample, pillars in enumerate(np.split(ctx.pillars, sample_starts)):
+            indices = torch.from_numpy(pillars - sample * per_sample)
+            if planes[sample].is_contiguous():
+                parts.append(planes[sample].index_select(1, indices).T)
+            else:
+                parts.append(planes[sample].T.index_select(0, indices))
+        return (parts[0] if batch == 1 else torch.cat(parts)), None, None
 
 
 def _checked_depths(depths: Any) -> tuple[float, ...]:

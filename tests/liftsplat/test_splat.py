@@ -12,6 +12,13 @@ from bev.liftsplat.splat import Table, splat
 CELLS = 50
 
 
+@pytest.fixture(autouse=True)
+def valid_sparse_matrices():
+    """PyTorch's kernels write out of bounds when given an invalid one."""
+    with torch.sparse.check_sparse_tensor_invariants():
+        yield
+
+
 def twin(depth, features, cells, count):
     return reference.splat(depth, features, torch.from_numpy(cells).flatten(0, 2), count)
 

@@ -54,7 +54,7 @@ def value_and_gradients(function, inputs, device="cpu"):
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     is_real = request.param == "cpu" or torch.cuda.is_available()
-    with nullcontext() if is_real else fake_cuda():
+    with nullcontext() if is_real else fake_cuda(), torch.sparse.check_sparse_tensor_invariants():
         yield request.param
 
 
@@ -137,6 +137,22 @@ def test_any_memory_layout_in_and_in_place_changes_out():
     actual = value_and_gradients(lambda *each: transform(*each).relu_(), strided)
     expected = value_and_gradients(lambda *each: twin(*each, levels=2).relu(), strided)
     torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels last", "transposed", "constant"])
+def test_any_memory_layout_of_the_gradient(layout):
+    features, *others = random_inputs(batch=3)
+    others[2][1] = float("nan")  # a sample with no point
+    grid = ViewTransform(GRID, DEPTHS, STRIDE, levels=2)(features.requires_grad_(), *others)
+    values = torch.arange(grid.numel()).reshape(grid.shape).double().sin()
+    upstream = {
+        "contiguous": values,
+        "channels last": values.contiguous(memory_format=torch.channels_last),
+        "transposed": values.mT.contiguous().mT,
+        "constant": values[1, 1, 1, 1].expand_as(grid),
+    }[layout]
+    expected = torch.autograd.grad(twin(features, *others, levels=2), features, upstream)
+    torch.testing.assert_close(torch.autograd.grad(grid, features, upstream), expected)
 
 
 @pytest.mark.parametrize("kind", [list, np.array, lambda each: torch.tensor(each).requires_grad_()])
