@@ -38,9 +38,10 @@ def command(
     from bev.geometry.rig import Rig
     from bev.io.output_kinds import RIG
     from bev.io.outputs import Output
+    from bev.io.user_code import names_code
 
     with Output(*sources, overwrite=overwrite) as output:
-        is_dataset = len(sources) == 1 and sources[0].is_dir()
+        is_dataset = len(sources) == 1 and (sources[0].is_dir() or names_code(sources[0]))
         dataset = open_input(output, sources[0]) if is_dataset else None
         draft = output.file(out, RIG)
         if dataset is None:

@@ -67,6 +67,15 @@ class ViewTransform(nn.Module):
             in the type of `features * depth_probs`. Gradients reach those two, not the calibration.
         """
         self._check(features, depth_probs, intrinsics, ego_from_camera)
+        transform = self._transform
+        if torch.compiler.is_compiling():
+            # The tables cannot be traced. As a decorator, this would import the compiler for all.
+            transform = torch.compiler.disable(transform)
+        return transform(features, depth_probs, intrinsics, ego_from_camera)
+
+    def _transform(
+        self, features: Tensor, depth_probs: Tensor, intrinsics: Tensor, ego_from_camera: Tensor
+    ) -> Tensor:
         batch, _, _, height, width = features.shape
         shape = (batch, *self.grid.shape)
         cell_count = math.prod(shape) * self.levels

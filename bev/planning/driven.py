@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bev.arrays import Array
+from bev.structures.frame import LONGEST_GAP
 
 STEP_SECONDS = 0.25
 TIMES = STEP_SECONDS * np.arange(1, 21)  # of a trajectory's waypoints
-_LONGEST_GAP = 1.2  # seconds between poses that may still be interpolated
 _JITTER = 0.1  # seconds by which the last pose may fall short of the horizon
 
 
@@ -33,7 +33,7 @@ class DrivenPaths(NamedTuple):
 def _runs(times: Array, scenes: Array) -> Iterator[Array]:
     """Stretches of consecutive frames that cross neither a scene's end nor a gap in the log."""
     gaps = np.diff(times)
-    breaks = (scenes[1:] != scenes[:-1]) | (gaps > _LONGEST_GAP) | (gaps <= 0)
+    breaks = (scenes[1:] != scenes[:-1]) | (gaps > LONGEST_GAP) | (gaps <= 0)
     yield from np.split(np.arange(len(times)), np.flatnonzero(breaks) + 1)
 
 

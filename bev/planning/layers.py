@@ -14,6 +14,7 @@ from bev.structures.result import Layer, Result
 
 LETHAL_COST = 1.0
 _SATURATING = 0.99
+_MOST_WALLS = 0.5  # of the cells; with more, the costs are on a larger scale
 _GRID_NOT_GIVEN = Grid()
 _ROUNDING = 1e-3  # by which a probability may leave 0 to 1
 _PROBABILITIES = ("obstacles", "drivable", "lane")
@@ -66,20 +67,22 @@ class Layers:
 
     @property
     def cost_walls(self) -> Array | None:
-        """The cells that the cost map blocks: its dearest, if they cost 1 or more.
+        """The cells that the cost map blocks: those that cost 1 or more.
 
-        A learned cost map is a sigmoid, which rounds to 1 on free road too. So one that rises
-        gradually to 1 marks no walls, as long as another layer can say what blocks.
+        In a map on a larger scale, most of which costs that much, only the dearest block. A
+        learned cost map is a sigmoid, which rounds to 1 on free road too. So in one that rises
+        gradually to 1 a wall must cost more, as long as another layer can say what blocks.
         """
-        if self.cost is None:
+        cost = self.cost
+        if cost is None or cost.max() < LETHAL_COST or cost.max() == cost.min():
             return None
-        dearest = self.cost.max()
-        if dearest < LETHAL_COST or dearest == self.cost.min():
-            return None
-        walls = self.cost == dearest
+        walls = cost >= LETHAL_COST
         is_alone = self.obstacles is None and self.drivable is None
-        saturates = dearest == LETHAL_COST and ((self.cost > _SATURATING) & ~walls).any()
-        return None if saturates and not is_alone else walls
+        if not is_alone and ((cost > _SATURATING) & ~walls).any():
+            walls = cost > LETHAL_COST
+        if walls.mean() > _MOST_WALLS:
+            walls = cost == cost.max()
+        return walls if walls.any() else None
 
     @classmethod
     def of(cls, source: Any) -> "Layers":

@@ -17,11 +17,14 @@ from bev.planning.layers import Layers
 from bev.planning.library import Library
 from bev.planning.paths import PRESENT_CURVE
 from bev.planning.profiles import HARDEST_BRAKING
+from bev.planning.route import Route
 from bev.planning.seen_space import SeenSpace
 from bev.planning.vehicle import Vehicle
 
 MAX_SPEED = 100.0  # m/s
 _FACING = np.pi / 4  # radians left to turn at which the vehicle has turned round
+_REJOINING_RADII = 4  # turning radii along a route behind, to where the vehicle joins it
+_REJOINING_SAMPLES = 40
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,9 @@ class Planner:
         layers = Layers.of(scene)
         vehicle = self.vehicle
         target = None if goal is None else Goal(complex(*goal), vehicle)
+        if route is not None and (rejoining := _goal_to_turn_round(route, vehicle)):
+            target = rejoining
+            route = None
         seen_space = SeenSpace.of(layers, vehicle.footprint)
         library = Library.of(vehicle, speed, yaw_rate, layers.grid.cell, route, target, seen_space)
         space = FreeSpace(layers, seen_space, self.threshold, vehicle, library.paths)
@@ -156,6 +162,14 @@ class Planner:
             best = [_trajectory(library, terms, path, HARDEST_BRAKING, space.blockage(path))]
         candidates = library.waypoints[library.feasible][..., None].view(np.float32)
         return Plan(best, candidates, clear[library.feasible], goal_blockage)
+
+
+def _goal_to_turn_round(route: ArrayLike, vehicle: Vehicle) -> Goal | None:
+    """A point further along a route that leads backward. No offset from it can be driven yet."""
+    length = _REJOINING_RADII / vehicle.curvature
+    ahead = Route(route, length, length / _REJOINING_SAMPLES, vehicle.footprint.width)
+    goal = Goal(complex(ahead.points[-1]), vehicle)
+    return goal if ahead.directions[0].real < 0 and goal.is_behind else None
 
 
 def _clear_trajectories(library: Library, space: FreeSpace) -> Array:

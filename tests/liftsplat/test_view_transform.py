@@ -164,6 +164,17 @@ def test_depths_of_any_kind_and_no_state(kind):
     assert not transform.state_dict()
 
 
+def test_inside_a_compiled_model():
+    transform = ViewTransform(GRID, DEPTHS, STRIDE)
+
+    def model(features, *others):
+        return transform(features * 2, *others) / 2
+
+    inputs = random_inputs()
+    actual = value_and_gradients(torch.compile(model, backend="aot_eager"), inputs)
+    torch.testing.assert_close(actual, value_and_gradients(twin, inputs))
+
+
 def test_nothing_is_read_back_from_another_device():
     """Tensors on the `meta` device have no values to read."""
     features, *others = (each.to("meta") for each in random_inputs())

@@ -157,6 +157,31 @@ def test_the_dearest_cells_of_a_cost_map_block_at_any_scale(scale):
     assert Planner().plan(Layers(cost=np.full(X.shape, scale)), 12).clear
 
 
+@pytest.mark.parametrize("wall", [1, 100])
+def test_a_wall_of_cost_blocks_though_another_cell_costs_more(wall):
+    cost = np.float32(wall) * WALL
+    cost[5, 5] = 2 * wall
+    assert Planner().plan({"car": FREE, "cost": cost}, 12).blocked_by.what == "cost"
+
+
+def test_a_layer_outside_probs_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", classes=["car"], probs=[FREE], wall=WALL, token="a", note=None)
+    with pytest.raises(InputError, match="`wall` is a layer outside `probs`"):
+        Result.load(tmp_path / "a.npz")
+
+
+def test_layers_that_numpy_edits_keep_what_was_seen():
+    result = Result(("car",), np.zeros((1, *X.shape), np.float32), seen=X < 0)
+    edited = {name: np.where(layer > 0.3, layer, 0) for name, layer in dict(result).items()}
+    assert not Planner().plan(edited, 8).clear
+
+
+def test_a_route_that_leads_backward_is_joined_by_turning():
+    route = [[0, 0], [-40, 0]]
+    assert abs(Planner().plan(FREE, 2, route=route).trajectory.poses[-1, 2]) > 1.5
+    assert Planner().plan({"drivable": np.abs(Y) < 3}, 2, route=route).goal_blocked_by
+
+
 def test_a_learned_cost_map_that_saturates_on_the_road_does_not_block():
     cost = 1 / (1 + np.exp(np.float32(10 - 2 * X).clip(-40, 40)))
     assert cost[-50:].min() == 1
