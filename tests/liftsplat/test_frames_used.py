@@ -1,4 +1,4 @@
-"""Training draws on the right frames, and prediction places each camera where it fired."""
+"""Training draws the right frames, and both it and prediction know where things lie on the grid."""
 
 from dataclasses import replace
 
@@ -8,7 +8,9 @@ from bev.datasets.opening import open_dataset
 from bev.geometry.poses import planar_pose
 from bev.liftsplat import train as training
 from bev.liftsplat.config import load_config
+from bev.liftsplat.samples import Samples
 from bev.training.run import Run
+from tests.networks import described
 
 
 def test_training_draws_no_frame_of_a_validation_scene(simulated, tmp_path, monkeypatch):
@@ -30,6 +32,14 @@ def test_training_draws_no_frame_of_a_validation_scene(simulated, tmp_path, monk
     overrides += " model.pretrained=false model.backbone=test_resnet"
     training.train(load_config("fast", overrides.split()), dataset, Run(tmp_path))
     assert drawn == set(range(len(dataset))) - set(dataset.select("sim_val"))
+
+
+def test_a_batch_tells_the_planner_how_its_grid_was_mirrored(simulated):
+    overrides = "image.size=64,32 data.cameras=CAM_FRONT augment.bev_rotate=0 augment.bev_flip=0,1"
+    metadata = described(load_config("fast", overrides.split()))
+    samples = Samples(open_dataset(simulated), np.array([0]), metadata)
+    batch = samples.collate([samples.draw(0, np.random.default_rng(0))])
+    assert batch.views.ego.grid_from_ego.tolist() == [[[1, 0], [0, -1]]]
 
 
 def test_cameras_that_fired_further_on_put_what_they_saw_further_on(sim, sighting):
