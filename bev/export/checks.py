@@ -36,15 +36,11 @@ class Tolerance:
     def require(self, errors: Array | float, out: Path) -> None:
         """Refuse absolute errors that are over the limit, or not finite."""
         error = np.mean(errors) if self.on_average else np.max(errors)
-        require_agreement(float(error), self.limit, out)
-
-
-def require_agreement(error: float, tolerance: float, out: Path) -> None:
-    if not error <= tolerance:
-        raise InputError(
-            f"{out} was not written: "
-            f"it differs from PyTorch by {error:.2g}, and {tolerance:g} is allowed"
-        )
+        if not error <= self.limit:
+            raise InputError(
+                f"{out} was not written: "
+                f"it differs from PyTorch by {error:.2g}, and {self.limit:g} is allowed"
+            )
 
 
 def require_export_name(out: Path) -> None:

@@ -34,7 +34,8 @@ class FlowTask(Task):
         enlarged = functional.interpolate(flows[0], batch.flow.shape[1:3], mode="bilinear")
         predicted = draw_flow(enlarged[0].movedim(0, 2).cpu().numpy())
         truth = draw_flow(batch.flow[0].cpu().numpy())
-        return side_by_side([batch.first[0].cpu().numpy(), predicted, truth])
+        image = batch.first[0].cpu().numpy()
+        return side_by_side({"First image": image, "Predicted flow": predicted, "True flow": truth})
 
 
 def end_point_loss(flows: list[Tensor], truth: Tensor) -> Tensor:

@@ -63,7 +63,9 @@ def _picture(left: Array, right: Array, targets: list[Target]) -> Array:
         caption = f"{target.distance:.3f} m"
         left_marks.append(([edge.points for edge in target.left.edges], caption))
         right_marks.append(([edge.points for edge in target.right.edges], caption))
-    return side_by_side([draw_targets(left, left_marks), draw_targets(right, right_marks)])
+    return side_by_side(
+        {"Left": draw_targets(left, left_marks), "Right": draw_targets(right, right_marks)}
+    )
 
 
 def write_disparity(path: Path, disparity: Disparity) -> None:
@@ -72,5 +74,7 @@ def write_disparity(path: Path, disparity: Disparity) -> None:
     write_scalars(path.with_suffix(".sigma.pfm"), disparity.sigma)
     if disparity.pair:
         write_scalars(path.with_suffix(".depth.pfm"), disparity.depth)
-    preview = side_by_side([disparity.image, draw_scalars(disparity.pixels)])
+    preview = side_by_side(
+        {"Left image": disparity.image, "Disparity": draw_scalars(disparity.pixels)}
+    )
     write_picture(path.with_suffix(".preview.jpg"), preview)

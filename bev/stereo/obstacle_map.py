@@ -27,7 +27,7 @@ from bev.stereo.disparity import Disparity, StereoModel
 from bev.stereo.pair import StereoPair
 from bev.structures.result import STEREO_LAYERS, Result
 from bev.viz.fields import draw_scalars
-from bev.viz.panels import side_by_side
+from bev.viz.panels import side_by_side, stacked, titled
 from bev.viz.plans import draw_plan, draw_plan_in_image
 
 _COLUMNS = 320  # about this many of the image's are lifted
@@ -245,6 +245,6 @@ def draw_stereo_plan(disparity: Disparity, result: Result, plan: Plan) -> Array:
     assert disparity.pair is not None
     paths = (plan.candidates, plan.candidates_clear, plan.trajectory.poses)
     in_image = draw_plan_in_image(disparity.image, disparity.pair.aligned[0], *paths)
-    images = np.vstack([in_image, draw_scalars(disparity.pixels)])
+    images = stacked({"Left image": in_image, "Disparity": draw_scalars(disparity.pixels)})
     on_map = draw_plan(dict(result), result.grid, *paths, max(len(images), 400))
-    return side_by_side([images, on_map])
+    return side_by_side([images, titled(on_map, "Map")])

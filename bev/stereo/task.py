@@ -50,7 +50,9 @@ class DisparityTask(Task):
     def picture(self, batch: PairBatch) -> Array:
         maps = self._predict(batch).disparity[0, 0], -batch.flow[0, ..., 0]
         drawn = [draw_scalars(each.cpu().numpy(), self._max_disparity) for each in maps]
-        return side_by_side([batch.first[0].cpu().numpy(), *drawn])
+        predicted, true = drawn
+        image = batch.first[0].cpu().numpy()
+        return side_by_side({"Left image": image, "Predicted": predicted, "True": true})
 
     def _predict(self, batch: PairBatch) -> Disparities:
         return self.network(as_planes(batch.first), as_planes(batch.second), self._max_disparity)

@@ -25,6 +25,7 @@ from bev.videodepth.samples import optics_of
 from bev.videodepth.sfm.ground import Ground
 from bev.videodepth.sfm.reconstruct import LEAST_ROTATION, Reconstruction, widest_rotation
 from bev.viz.fields import draw_scalars
+from bev.viz.panels import stacked
 
 _OPTICS_NAMES = ("fx", "fy", "cx", "cy", "k1", "k2")
 _FURTHEST = 255  # units of depth that a 16-bit PNG holds
@@ -93,7 +94,7 @@ def write_depths(model: DepthModel, clip: Clip, out: Path) -> None:
             size = scaled(size_of(image), min(_PREVIEW_WIDTH / image.shape[1], 1))
             inverse_depth = (model.metadata.metres or 1) / resized(depth, size)
             drawn = draw_scalars(inverse_depth, _PREVIEW_NEAREST)
-            picture = np.vstack([resized(image, size), drawn])
+            picture = stacked({"Image": resized(image, size), "Inverse depth": drawn})
             append(picture)
             if number == len(clip.names) // 2:
                 write_picture(out / "preview.jpg", picture)

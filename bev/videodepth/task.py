@@ -2,7 +2,6 @@
 
 from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +13,7 @@ from bev.videodepth.losses import multiscale_losses, partners, point_loss, smoot
 from bev.videodepth.networks import DepthNet, Motion, MotionNet
 from bev.videodepth.samples import FrameBatch
 from bev.viz.fields import draw_scalars
+from bev.viz.panels import stacked
 
 
 class VideoTask(Task):
@@ -64,7 +64,8 @@ class VideoTask(Task):
 
     def picture(self, batch: FrameBatch) -> Array:
         inverse_depth = 1 / self._depth(batch)[0, 0].cpu().numpy()
-        return np.vstack([batch.images[0].cpu().numpy(), draw_scalars(inverse_depth)])
+        image = batch.images[0].cpu().numpy()
+        return stacked({"Image": image, "Inverse depth": draw_scalars(inverse_depth)})
 
     def _depth(self, batch: FrameBatch) -> Tensor:
         depth = self.depth_net(batch.altered)

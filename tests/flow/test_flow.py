@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 
 import cv2
 import numpy as np
@@ -12,16 +13,21 @@ from bev import InputError
 from bev.datasets.matched_sets import flow_set, stereo_set
 from bev.evaluation.dense_scores import flow_scores
 from bev.flow import FlowModel, refine
-from bev.flow.config import FlowConfig
+from bev.flow.config import FlowConfig, FlowNetConfig
 from bev.flow.network import FlowNet
 from bev.flow.refine import refine_flow
 from bev.flow.task import end_point_loss
+from bev.flow.train import train_flow
 from bev.geometry.warping import warp_back
-from bev.io.configs import load_recipe
+from bev.io.configs import load_recipe, override
+from bev.io.documents import convert
 from bev.io.fields import read_flow
+from bev.io.metadata import stamp, unstamp
 from bev.io.pictures import video_writer, write_picture
+from bev.io.weights import save_weights
 from bev.sim.cutouts import dead_leaves
 from bev.stereo.config import StereoConfig
+from bev.training.run import Run
 from bev.twoview.config import PairAugment
 from bev.twoview.examples import example_pair
 from bev.twoview.generate import generate_pairs
@@ -166,6 +172,29 @@ def test_training_and_fine_tuning(cli, tmp_path, shifted, options):
         trained.config.network == ("C" if "flow" in options else "S")
         and np.isfinite(trained.predict(*shifted)).all()
     )
+
+
+def test_fine_tuning_keeps_the_config_as_given_and_resumes_old_runs(tmp_path):
+    generate_pairs(tmp_path / "pairs", False, 1, (96, 64))
+    architecture = FlowNetConfig("S", width=0.05, unit=7.0)
+    version_1 = stamp("flow", "", config=FlowConfig(model=architecture)) | {"format_version": "1"}
+    start = tmp_path / "start.safetensors"
+    save_weights(start, FlowNet(architecture), version_1)
+    given = override(FlowConfig(), ["train.steps=1", "train.batch_size=2", "augment.crop=96,64"])
+
+    def train(name, config, weights):
+        with closing(Run(tmp_path / name, resume=True)) as run:
+            train_flow(config, [tmp_path / "pairs"], run, weights)
+        model = FlowModel.load(tmp_path / name)
+        assert model.config == architecture
+        return convert(unstamp(model.engine.metadata, "flow", "config")[0], FlowConfig)
+
+    generator = torch.get_rng_state()
+    assert train("new", given, start) == given
+    assert train("new", given, None) == given
+    train("old", replace(given, model=architecture), start)  # as format version 1 stored its config
+    train("old", given, start)
+    assert torch.equal(torch.get_rng_state(), generator)
 
 
 def test_the_export_agrees_and_needs_no_torch(cli, tmp_path, model, shifted):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bev import InputError, Rig
 from bev.geometry.poses import invert, mounted, transform
 from bev.io.pictures import video_writer
-from bev.sim.cards import Card, draw_cards, photograph
+from bev.sim.cards import Card, Disc, draw_cards, photograph
 from bev.stereo import StereoPair, find_targets
 from bev.stereo.ranging.circles import find_circles
 from tools.stereo_ranging import HEIGHT, PAIR, trials
@@ -66,7 +66,7 @@ def test_a_tilted_target_among_round_clutter():
 def test_equal_targets_in_one_row_are_not_crossed_and_discs_need_plain():
     cards = [Card.target(mounted((0.9, y, HEIGHT), 0), 0.1) for y in (-0.2, 0, 0.2)]
     images = photographs(
-        [*cards, Card(mounted((0.6, 0, HEIGHT + 0.13), 0), 0.05, [(0, 0, 0.03, 20)])]
+        [*cards, Card(mounted((0.6, 0, HEIGHT + 0.13), 0), 0.05, [Disc(0, 0, 0.03, 20)])]
     )
     assert [target.distance for target in find_targets(*images, PAIR)] == pytest.approx(
         [0.9] * 3, rel=0.003

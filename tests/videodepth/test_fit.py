@@ -3,6 +3,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import yaml
 from scipy.spatial.transform import Rotation
 
 import bev
@@ -14,7 +15,9 @@ from bev.geometry.lenses import make_lens
 from bev.geometry.poses import mounted
 from bev.io.fields import read_scalars
 from bev.io.images import read_image
+from bev.io.metadata import unstamp
 from bev.io.pictures import write_picture
+from bev.io.weights import read_weights
 from bev.sim.render import render
 from bev.sim.world import World
 from bev.videodepth.masks import mask_of_boxes
@@ -31,7 +34,8 @@ TRUE = Camera(
 def seen_along(poses):
     """Noisy tracks of random points."""
     rng = np.random.default_rng(0)
-    points, rows = rng.uniform((-15, -25, 0), (45, 25, 6), (1200, 3)), []
+    points = rng.uniform((-15, -25, 0), (45, 25, 6), (500, 3))
+    rows = []
     for frame, pose in enumerate(poses):
         pixels, seen = TRUE.moved(pose).project(points)
         seen &= np.linalg.norm(points - pose[:3, 3], axis=1) > 3
@@ -75,14 +79,16 @@ def test_without_a_turn_the_intrinsics_are_undetermined(ahead, roll):
 
 
 @pytest.mark.parametrize(
-    ("name", "every", "focal"), [("tum_fr1_rpy", 2, 258.5), ("kitti_odometry_00", 1, 359.4)]
+    ("name", "frames", "focal"),
+    [("tum_fr1_rpy", np.s_[::2], 258.5), ("kitti_odometry_00", np.s_[85:135], 359.4)],  # its bend
 )
-def test_real_clips(shared, name, every, focal):
-    clip = open_clip(shared / "data/video" / name).every(every)
-    greys = [cv2.cvtColor(read_image(image), cv2.COLOR_RGB2GRAY) for image in clip.images]
-    scene = reconstruct(
-        track_corners((grey, None) for grey in greys), len(greys), greys[0].shape[::-1]
-    )
+def test_real_clips(shared, name, frames, focal):
+    images = open_clip(shared / "data/video" / name).images[frames]
+    greys = [cv2.cvtColor(read_image(image), cv2.COLOR_RGB2GRAY) for image in images]
+    tracks = track_corners((grey, None) for grey in greys)
+    tracks = tracks.where(tracks.points % 3 == 0)  # the time goes with their number
+    tracks = tracks._replace(points=tracks.points // 3)
+    scene = reconstruct(tracks, len(greys), greys[0].shape[::-1])
     assert scene.is_determined and scene.camera.focal == pytest.approx(focal, rel=0.03)
 
 
@@ -129,32 +135,24 @@ def test_fit_writes_everything_in_metres(swerving, cli, tmp_path):
 
 
 def test_the_networks_alone_and_masks(swerving, cli, tmp_path):
+    mask = np.pad(np.full((20, 32, 3), 1, np.uint8), ((40, 40), (64, 64), (0, 0)))
     for number in range(20):
-        write_picture(
-            tmp_path / "masks" / f"{number}.png",
-            np.pad(np.full((20, 32, 3), 1, np.uint8), ((40, 40), (64, 64), (0, 0))),
-        )
-    arguments = (
-        "video",
-        "fit",
-        swerving,
-        "--out",
-        tmp_path / "run",
-        "--masks",
-        tmp_path / "masks",
-        "--every",
-        2,
-        "--overwrite",
-        *QUICK,
+        write_picture(tmp_path / "masks" / f"{number}.png", mask)
+    run = tmp_path / "run"
+    arguments = ["video", "fit", swerving, "--out", run, "--masks", tmp_path / "masks"]
+    arguments += ["--every", 2, "--overwrite", *QUICK]
+    report = json.loads(cli(*arguments, "geometry=false", "--minutes", 0.001, "--json")[1])
+    assert (report["fx"], report["intrinsics"]) == (None, "undetermined")
+    assert (report["scale"], report["frames"]) == ("none", 10)
+    assert not (run / "camera.yaml").exists()
+
+    # The config stays as it was given. Training's share of the time is in the metadata.
+    config, minutes = unstamp(
+        read_weights(run / "model.safetensors")[1], "video", "config", "minutes"
     )
-    report = json.loads(cli(*arguments, "geometry=false", "--json")[1])
-    assert (report["fx"], report["intrinsics"], report["scale"], report["frames"]) == (
-        None,
-        "undetermined",
-        "none",
-        10,
-    )
-    assert not (tmp_path / "run/camera.yaml").exists()
+    assert config["train"] == yaml.safe_load((run / "config.yaml").read_text())["train"]
+    assert (config["train"]["minutes"], minutes) == (0.001, 0.00025)
+
     assert "--fps" in cli(*arguments, "--speed", 3)[1]
     (tmp_path / "masks/4.png").unlink()
     assert "no mask is named for frame 4" in cli(*arguments)[1]

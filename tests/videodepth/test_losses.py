@@ -47,7 +47,7 @@ def test_rotation_vectors():
 
 
 @pytest.fixture(scope="module")
-def annotations():
+def truth():
     """Two frames with a bus that moves beside the camera: the arguments of the losses, and the renderings."""
     world = World(1, 10)
     views = [render(world.scene(), CAMERA)]
