@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bev.structures.boxes import Boxes as Boxes
     from bev.structures.frame import Annotations as Annotations
     from bev.structures.frame import Frame as Frame
+    from bev.structures.pixels import read_images as read_images
     from bev.structures.result import Result as Result
 
     export_model = export
@@ -47,6 +48,7 @@ _HOMES = {
     "keep_freed_memory": "memory:keep_freed_memory",
     "load": "liftsplat.model:load",
     "open_dataset": "datasets.opening:open_dataset",
+    "read_images": "structures.pixels:read_images",
     "train": "liftsplat.job:train_and_score",
 }
 _NEED_PYTORCH = ("Parts", "TorchDataset", "export_model")  # left out of `import *`, for a board

@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import shutil
+import sys
+from importlib import invalidate_caches
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +16,7 @@ import pytest
 import bev
 from bev.datasets.simulate import Simulation, simulate
 from bev.geometry.camera import Camera, intrinsic_matrix
-from bev.geometry.poses import mounted, planar_pose, transform, turn
+from bev.geometry.poses import axis_rotation, mounted, planar_pose, transform
 from bev.geometry.stock_rigs import ring_rig
 from bev.io.documents import to_yaml
 from bev.io.model_files import find_weights
@@ -23,7 +25,7 @@ from bev.sim.render import render
 from bev.sim.world import World
 
 PROJECT = Path(__file__).resolve().parents[1]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted(PROJECT.glob("docs/*.md"))]
 SMALL = "train.steps=1 train.batch_size=1"
 # Appended to the commands that start so, where the last value of an option counts.
 QUICKER = {
@@ -94,7 +96,7 @@ def write_chessboards(root, pair):
     for number, (yaw, pitch) in enumerate(
         [(0.5, 0), (-0.5, 0.1), (0, 0.5), (0.1, -0.5), (0.35, 0.35)]
     ):
-        points = transform(planar_pose(2.2, -0.25, yaw, 1.6) @ turn(1, pitch), flat)
+        points = transform(planar_pose(2.2, -0.25, yaw, 1.6) @ axis_rotation(1, pitch), flat)
         for side, camera in pair.items():
             large = camera.resized((640, 384))
             homography = cv2.getPerspectiveTransform(
@@ -147,13 +149,20 @@ def arguments_of(line):
 )
 def test_the_commands_and_snippets_run(page, stand_ins, sim, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
+    monkeypatch.syspath_prepend(Path.cwd())
     rgb = cv2.imread("front.jpg")[..., ::-1].copy()
     names = {"rgb_uint8_hwc": rgb, "result": sim.predict({"CAM_FRONT": rgb})}
     if page.name == "planning.md":
         names["result"].save("maps/000001.npz")
     for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.S):
         if language == "python":
-            exec(block, names)
+            block = block.replace("/data/nuscenes", "nuscenes")
+            if named := re.match(r"# (\w+)\.py\n", block):  # a file that the page goes on to use
+                Path(f"{named[1]}.py").write_text(block)
+                monkeypatch.delitem(sys.modules, named[1], raising=False)
+                invalidate_caches()
+            else:
+                exec(block, names)
         for line in block.splitlines() if language == "sh" else ():
             if line.startswith("bev ") and (".ncnn" not in line or find_spec("ncnn")):
                 code, output = cli(*arguments_of(line))

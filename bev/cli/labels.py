@@ -11,6 +11,7 @@ def command(
     out: Annotated[Path, Option(help="The .npz to write.")],
     protocol: Annotated[str, Option(help="exact, lss or visible.")] = "exact",
     split: Split = "all",
+    classes: Annotated[str, Option(help="As in truck,walkway; by default the usual five.")] = "",
     overwrite: Overwrite = False,
 ) -> None:
     """Write the true maps of a dataset."""
@@ -18,7 +19,8 @@ def command(
     from bev.io.output_kinds import LABELS
     from bev.io.outputs import Output
 
+    names = list(dict.fromkeys(filter(None, map(str.strip, classes.split(",")))))
     with Output(overwrite=overwrite) as output:
         dataset = open_input(output, root)
-        count = write_labels(dataset, protocol, output.file(out, LABELS), split)
+        count = write_labels(dataset, protocol, output.file(out, LABELS), split, names)
     print(f"Wrote the labels of {count} frames to {out}")

@@ -1,5 +1,6 @@
 """A user's own recordings: a folder of images or a video for each camera, and optional labels."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -133,7 +134,8 @@ class Recording:
 
     @cached_property
     def name(self) -> str:
-        return self.folder.resolve().name
+        """As the user wrote it: a link named `val` is for validation, wherever it leads."""
+        return Path(os.path.abspath(self.folder)).name  # noqa: PTH100
 
     @cached_property
     def raster_folders(self) -> dict[Path, bool]:

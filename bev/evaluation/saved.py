@@ -31,7 +31,7 @@ class SavedPredictions(MapsOnly):
         self._path = path
         self.trained_on = f"unknown; predictions from {path.name}"
         if path.is_dir():
-            first = Result.load(min(path.glob("*.npz")))
+            first = Result.load(min(path.glob("*.npz")), refuse_strays=False)
             self.classes = first.classes
             self.table = first.table
             self.grid = first.grid
@@ -60,7 +60,7 @@ class SavedPredictions(MapsOnly):
 
     def _stored(self, name: str) -> Result:
         if self._path.is_dir():
-            return Result.load(self._path / f"{name}.npz")
+            return Result.load(self._path / f"{name}.npz", refuse_strays=False)
         if name not in self._rows:
             raise InputError(f"no prediction for frame {name}; every frame of the split needs one")
         layers = [stack[self._rows[name]] for stack in self._stacks.values()]

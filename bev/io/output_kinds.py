@@ -140,10 +140,11 @@ def _map_files(folder: Path) -> Iterator[Path]:
 
 
 def _maps_with_pictures(folder: Path) -> Iterator[Path]:
+    """Of bev 0.1. A later map has roles, and lacks a manifest only if the user copied it."""
     for path in _map_files(folder):
         picture = path.with_suffix(".jpg")
         plan = path.with_suffix(".json")
-        if _is_our_jpeg(picture):
+        if "roles.npy" not in _archive(path, 0) and _is_our_jpeg(picture):
             yield from (path, picture)
             if _has_keys(plan, "trajectory", "clear"):
                 yield plan

@@ -1,4 +1,4 @@
-"""Code of the user's own, which only the user ever names: no file that bev reads can make it run."""
+"""Code of the user's own, which only the user names: no file that bev reads can make it run."""
 
 import importlib
 import importlib.util
@@ -44,7 +44,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under its own name, with its folder on the path as for a script, so that loaders find it too."""
+    """Under its own name, with its folder on the path as a script has, for loader processes."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     path = path.resolve()

@@ -7,7 +7,7 @@ import numpy as np
 from bev.arrays import Array
 from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.miscalibration import miscalibrated
-from bev.geometry.poses import IDENTITY, invert, turn
+from bev.geometry.poses import IDENTITY, axis_rotation, invert
 from bev.geometry.views import View
 from bev.liftsplat.config import AugmentConfig
 from bev.liftsplat.metadata import ModelMetadata
@@ -80,7 +80,7 @@ def _jitter_view(
     angle = np.radians(rng.uniform(-1, 1) * config.rotate)
 
     centring = intrinsic_matrix(1, 1, *-middle)
-    rotation = turn(2, angle)[:3, :3]
+    rotation = axis_rotation(2, angle)[:3, :3]
     scaling = intrinsic_matrix(mirror * zoom, zoom, *new_middle)
     return replace(virtual, view=virtual.view.warped(scaling @ rotation @ centring))
 
@@ -88,7 +88,7 @@ def _jitter_view(
 def _random_grid_from_ego(config: AugmentConfig, rng: np.random.Generator) -> Array:
     mirrors = np.where(rng.random(2) < config.bev_flip, -1, 1)
     angle = np.radians(rng.uniform(-1, 1) * config.bev_rotate)
-    return turn(2, angle) @ np.diag([*mirrors, 1, 1])
+    return axis_rotation(2, angle) @ np.diag([*mirrors, 1, 1])
 
 
 def _as_mounted(virtual: VirtualCamera, true_camera: Camera) -> VirtualCamera:

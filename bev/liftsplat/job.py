@@ -18,7 +18,7 @@ from bev.training.run import Run
 
 if TYPE_CHECKING:
     from bev.liftsplat.parts import Parts
-    from bev.training.loop import Effort
+    from bev.training.loop import BudgetSpent
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Trained:
     """What a run made."""
 
     weights: Path
-    effort: "Effort"
+    effort: "BudgetSpent"
     scores: dict[str, Any] | None  # as `bev.evaluate` gives them, if there is a validation split
 
 
@@ -80,5 +80,6 @@ def train_and_score(
         if split := scored_after_training(dataset, config.data.val_split):
             device = "cpu" if config.train.device == "cpu" else None
             scores = evaluate(load(run.weights, device, trust_rig, parts=parts), dataset, split)
-            run.write_scores({"steps": effort.steps, **scores})
+            totals = {name: value for name, value in scores.items() if name != "by_frame"}
+            run.write_scores({"steps": effort.steps, **totals})
     return Trained(run.weights, effort, scores)

@@ -23,7 +23,7 @@ from bev.liftsplat.survey import learn_templates, survey
 from bev.liftsplat.task import LiftSplatTask
 from bev.liftsplat.torch_engine import TorchEngine
 from bev.liftsplat.warm_start import starting_network, with_padding_of
-from bev.training.loop import Effort, fit
+from bev.training.loop import BudgetSpent, fit
 from bev.training.run import Run
 from bev.training.seeding import seeded
 from bev.training.task import SampleSource
@@ -36,7 +36,7 @@ def train(
     start_from: str | Path | None = None,
     trust_rig: bool = False,
     parts: Parts = OUR_PARTS,
-) -> Effort:
+) -> BudgetSpent:
     """Choose the frames, see what they hold, then build the network and fit it."""
     data = config.data
     training, validation = choose_splits(

@@ -7,7 +7,7 @@ from bev.arrays import Array
 
 @dataclass(frozen=True)
 class DepthDistributions:
-    """For each view that the network saw, a distribution over the depth bins at each frustum pixel."""
+    """For each of the network's views, a distribution over depths at each frustum pixel."""
 
     cameras: tuple[str, ...]  # of each view; a wide camera has several
     images: Array  # (views, height, width, 3) RGB uint8

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, get_args
@@ -38,9 +39,9 @@ _TABLE_KEYS = ("roles", "categories", "map_layers")
 _OPTIONAL_KEYS = ("grid", COST, *_TABLE_KEYS, "seen", "blind", "cameras")
 
 
-def read_fields(path: str | Path) -> dict[str, Any]:
+def read_fields(path: str | Path, refuse_strays: bool = True) -> dict[str, Any]:
     """A file's arrays as the fields of a `Result`."""
-    stored = _read_arrays(path)
+    stored = _read_arrays(path, refuse_strays)
     classes = _texts(stored["classes"])
     if len(set(classes)) < len(classes):
         raise InputError("`classes` names a layer twice")
@@ -83,7 +84,8 @@ def table_arrays(classes: tuple[str, ...], table: ClassTable) -> dict[str, Array
     }
 
 
-def _read_arrays(path: str | Path) -> dict[str, Array]:
+def _read_arrays(path: str | Path, refuse_strays: bool) -> dict[str, Array]:
+    strays = []
     try:
         with np.load(path) as archive:
             stored = {"classes": archive["classes"], "probs": archive["probs"].astype(np.float32)}
@@ -92,7 +94,8 @@ def _read_arrays(path: str | Path) -> dict[str, Array]:
                     stored[name.lower()] = archive[name]
                 elif name.startswith(OWN_OUTPUT):
                     stored[name] = archive[name]
-            return stored
+                elif name not in stored and _is_layer(archive, name, stored["probs"]):
+                    strays.append(name)
     except FileNotFoundError:
         raise InputError("no such file") from None
     except DAMAGED_ARCHIVE:
@@ -100,6 +103,18 @@ def _read_arrays(path: str | Path) -> dict[str, Array]:
             "not a map file: expected a whole .npz with `classes` and `probs`, "
             "in arrays of numbers or text"
         ) from None
+    if strays and refuse_strays:  # a planner would drive through it
+        raise InputError(
+            f"`{strays[0]}` is a layer outside `probs`; put it there and its name in `classes`, or "
+            f"call it `{OWN_OUTPUT}{strays[0]}` if no planner needs it"
+        )
+    return stored
+
+
+def _is_layer(archive: Any, name: str, probs: Array) -> bool:
+    with suppress(ValueError):  # a pickled note, which is never read
+        return archive[name].shape[-2:] == probs.shape[-2:]
+    return False
 
 
 def _texts(stored: Any) -> tuple[str, ...]:

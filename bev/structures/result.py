@@ -135,10 +135,13 @@ class Result:
         write_arrays(Path(path), stated)
 
     @classmethod
-    def load(cls, path: str | Path) -> "Result":
-        """Read FRAME.npz. Only `classes` and `probs` are required."""
+    def load(cls, path: str | Path, refuse_strays: bool = True) -> "Result":
+        """Read FRAME.npz. Only `classes` and `probs` are required.
+
+        Another array of the grid's shape may be an obstacle, so by default it is refused.
+        """
         with concerning(path):
-            return cls(**read_fields(path))
+            return cls(**read_fields(path, refuse_strays))
 
 
 class Layer(np.ndarray):
@@ -162,6 +165,12 @@ class Layer(np.ndarray):
     ) -> Any:
         # A sum or a maximum is a plain number.
         return Layer.of(array, self.result) if array.ndim == 2 else np.asarray(array)[()]
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        # Such as `np.where`, which would otherwise give a plain array.
+        value = super().__array_function__(function, types, arguments, options)
+        is_same_map = type(value) is np.ndarray and value.shape == self.shape
+        return Layer.of(value, self.result) if is_same_map else value
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Layer.of, (np.asarray(self), self.result)

@@ -90,6 +90,14 @@ def test_an_overlap_is_refused_unless_it_is_named(tmp_path):
     assert scenes(dataset, "", "a") == ["b", "a"]
 
 
+def test_a_link_is_known_by_its_own_name(tmp_path):
+    recordings(tmp_path / "drives", ["monday", "friday"])
+    shutil.copy(tmp_path / "drives/rig.yaml", tmp_path)
+    (tmp_path / "train").symlink_to("drives/monday")
+    (tmp_path / "val").symlink_to("drives/friday")
+    assert scenes(open_dataset(tmp_path)) == ["train", "val"]
+
+
 def test_a_mistyped_scene_is_named(tmp_path):
     dataset = recordings(tmp_path, ["monday", "friday"], {"train": ["monday"], "val": ["firday"]})
     with pytest.raises(InputError, match=r"splits\.json.*'firday'; did you mean 'friday'"):

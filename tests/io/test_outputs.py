@@ -281,6 +281,9 @@ def test_overwrite_removes_all_of_the_earlier_result_and_nothing_else(inputs, ru
 def test_a_folder_from_before_manifests_is_known_by_its_content(inputs, run, line, kind):
     assert run(f"{line} --out old")[0] == 0
     Path("old", MANIFEST).unlink()
+    for path in Path("old").glob("*.npz"):  # as 0.1 wrote its maps
+        arrays = dict(np.load(path))
+        np.savez(path, **{name: arrays[name] for name in ("classes", "probs", "grid")})
     np.savez("old/notes.npz", x=1)
     cv2.imwrite("old/holiday.jpg", np.zeros((8, 8, 3), np.uint8))
     write_scalars(Path("old/truth.pfm"), np.ones((2, 2)))
@@ -289,6 +292,15 @@ def test_a_folder_from_before_manifests_is_known_by_its_content(inputs, run, lin
     with Output(overwrite=True) as output:
         (output.folder(Path("old"), getattr(output_kinds, kind), ["new"]) / "new").touch()
     assert visible("old") == ["holiday.jpg", "new", "notes.npz", "truth.pfm", "truth.png"]
+
+
+def test_a_map_that_the_user_copied_is_theirs(inputs, run):
+    assert run("predict sim drive --out first")[0] == 0
+    Path("picks").mkdir()
+    for suffix in (".npz", ".jpg"):
+        shutil.copy(f"first/1{suffix}", f"picks/near_miss{suffix}")
+    assert run("predict sim drive --out picks --no-pictures --overwrite")[0] == 0
+    assert visible("picks") == ["1.npz", "2.npz", "near_miss.jpg", "near_miss.npz"]
 
 
 def test_maps_from_before_manifests_that_have_no_pictures(inputs, run):

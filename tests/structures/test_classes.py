@@ -29,7 +29,7 @@ CATEGORIES = "vehicle.car vehicle.truck vehicle.bus.bendy static_object.bicycle_
 )
 def test_any_category_is_drawn(name, boxes):
     poses = planar_pose(np.arange(5) * 5 + 0.25, 0.25, np.zeros(5))
-    truth = Annotations(Boxes(poses, np.full((5, 3), 0.4), np.array(CATEGORIES), np.zeros(5, bool)))
+    truth = Annotations(Boxes(poses, np.full((5, 3), 0.4), np.array(CATEGORIES)))
     labels = draw_labels(
         Frame("", {}, ring_rig()), truth, class_table([name]), bev.Grid(), PROTOCOLS["exact"]
     )
