@@ -109,7 +109,8 @@ class _Pooling(torch.autograd.Function):
         offsets = torch.arange(0, pixels * bins + 1, bins, dtype=cells.dtype, device=cells.device)
         feature_gradient = _segment_sums(cell_gradient, cells.flatten(), offsets, weights)
 
-        if depth.is_cpu:
+        # The compiler fuses the plain form, and cannot trace the sampled one.
+        if depth.is_cpu and not torch.compiler.is_compiling():
             depth_gradient = _sampled_products(cell_gradient, features, table)
         else:
             point_gradients = functional.embedding(cells, cell_gradient)  # (pixels, bins, channels)

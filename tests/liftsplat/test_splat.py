@@ -123,3 +123,14 @@ def test_the_frustum_matches_its_twin(truncate):
     expected = reference.grid_cells(points, grid, truncate=truncate).numpy()
     assert 0.2 < (expected < grid.count).mean() < 0.8
     np.testing.assert_array_equal(frustum_cells(origins, rays, depths, grid, truncate), expected)
+
+
+def test_the_splat_compiles_as_one_graph():
+    torch.manual_seed(0)
+    cells = random_cells("many", np.random.default_rng(0))
+    table = Table.of(SplatTable.of(cells, CELLS))
+    inputs = [torch.rand(60, 6), torch.randn(60, 8), torch.randn(CELLS, 8)]
+    compiled = torch.compile(splat, backend="aot_eager", fullgraph=True)
+    actual = value_and_gradients(lambda *each: compiled(*each, table), *inputs)
+    expected = value_and_gradients(lambda *each: twin(*each, cells, CELLS), *inputs)
+    torch.testing.assert_close(actual, expected)
