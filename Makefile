@@ -8,7 +8,7 @@ test: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
 demo: .venv/.installed
 	$(BIN)/bev demo --out demo
