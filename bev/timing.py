@@ -11,7 +11,8 @@ def median_milliseconds(work: Callable[[], object], seconds: float = 2.0) -> flo
     """The median time of `work`, repeated for `seconds` after one call to warm up."""
     work()
     times: list[float] = []
-    while len(times) < _LEAST_CALLS or sum(times) < seconds:
+    end = time.perf_counter() + seconds
+    while len(times) < _LEAST_CALLS or time.perf_counter() < end:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -61,12 +60,10 @@ def load_rig(path: Path | None) -> "Rig | None":
 
 
 def weights_file(weights: str | None) -> Path | None:
-    """The file that a name of weights stands for. If there is none, loading them will say so."""
-    from bev.io.model_files import find_weights
+    """The file that a name of weights stands for, imported late so that `--help` stays quick."""
+    from bev.io import model_files
 
-    with suppress(InputError):
-        return find_weights(weights) if weights else None
-    return None
+    return model_files.weights_file(weights)
 
 
 def open_input(output: "Output", argument: Path, rig: "Rig | None" = None) -> "Dataset":

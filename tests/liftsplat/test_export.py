@@ -12,7 +12,7 @@ import bev
 from bev.datasets.opening import open_dataset
 from bev.datasets.simulated import observe
 from bev.evaluation.evaluate import evaluate
-from bev.geometry.poses import planar_pose, turn
+from bev.geometry.poses import axis_rotation, planar_pose
 from bev.geometry.stock_rigs import fisheye_rig, ring_rig
 from bev.liftsplat import export as exporting
 from bev.liftsplat.virtual_cameras import view_images
@@ -58,7 +58,7 @@ def test_it_follows_dropped_cameras_other_rigs_and_ego_motion(exported, sim, sig
     model, frame = bev.load(exported), sighting[0]
     other = observe(World(3), ring_rig(zoom=0.8, lift=0.3))[0]
     motion = {
-        name: planar_pose(0.3 * index, 0, 0.02) @ turn(1, 0.3)
+        name: planar_pose(0.3 * index, 0, 0.02) @ axis_rotation(1, 0.3)
         for index, name in enumerate(frame.rig)
     }
     for arguments in [

@@ -30,8 +30,9 @@ from bev.training.task import Task
 from bev.twoview.examples import example_pair
 from bev.twoview.generate import generate_pairs
 from bev.videodepth.config import video_config
-from bev.videodepth.model import DepthModel, Footing
-from bev.videodepth.task import FramePairs, Still, VideoTask
+from bev.videodepth.model import DepthMetadata, DepthModel
+from bev.videodepth.samples import FramePairs, PosedImage
+from bev.videodepth.task import VideoTask
 from tests.training.fake_cuda import fake_cuda
 
 TWO_STEPS = "train.steps=2 train.batch_size=1 train.validate_every=1 train.workers=0 train.device=cuda".split()
@@ -147,20 +148,21 @@ def test_video_depth(train_with_a_break):
     images = example_pair(size, stereo=False)
     camera = bev.Camera(size, intrinsic_matrix(80, 80, 47.5, 31.5))
     stills = [
-        Still(image, camera, image[..., 0] > 128, np.array([[0.0, 0.0, 9.0]])) for image in images
+        PosedImage(image, camera, image[..., 0] > 128, np.array([[0.0, 0.0, 9.0]]))
+        for image in images
     ]
     config = video_config([*TWO_STEPS, "pretrained=false", "backbone=test_resnet"])
-    footing = Footing(size, False, None)
+    footing = DepthMetadata(size, False, None)
 
     def train_and_validate(run):
         task = VideoTask(config, 1.0, has_masks=True, learns_optics=True)
 
         def score():
             return -float(
-                DepthModel(deepcopy(task.networks[0]), footing, "cuda").predict(images[0]).std()
+                DepthModel(deepcopy(task.depth_net), footing, "cuda").predict(images[0]).std()
             )
 
-        fit(task, FramePairs(stills, [(0, 1)]), config, run, footing.metadata(config, ""), score)
+        fit(task, FramePairs(stills, [(0, 1)]), config, run, footing.entries(config, ""), score)
 
     run = train_with_a_break(train_and_validate)
     assert (run / "best.safetensors").exists()

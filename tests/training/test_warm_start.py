@@ -91,7 +91,9 @@ def test_the_pace_applies_to_the_backbone_alone(preset, prefix):
         LiftSplatTask(network_for(config), described(config)), TrainConfig(backbone_pace=0.1)
     )
     paces = {
-        name: group["lr_multiplier"] for group in optimiser.param_groups for name in group["param_names"]
+        name: group["lr_multiplier"]
+        for group in optimiser.param_groups
+        for name in group["param_names"]
     }
     assert set(paces.values()) == {0.1, 1.0}
     assert all(
