@@ -31,7 +31,7 @@ def test_it_runs_on_bare_onnxruntime_with_images_alone(exported, sim, sighting):
     assert [(entry.name, entry.type, entry.shape) for entry in session.get_inputs()] == [
         ("images", "tensor(uint8)", [6, 128, 352, 3])
     ]
-    images = view_images(sim.place(ring_rig(), list(ring_rig())).sights, frame.images)
+    images = view_images(sim.place(ring_rig(), list(ring_rig())).virtuals, frame.images)
     expected = sim.predict_frame(frame)
     for _ in range(5):  # a racing scatter would be wrong only now and then
         probs, cost = session.run(["probs", "cost"], {"images": images})

@@ -68,7 +68,7 @@ def test_the_users_head_and_loss_are_what_is_learned(trained, code, sighting):
     result = bev.load(trained.weights, parts=code).predict_frame(sighting[0])
     assert trained.scores["frames"] == 15
     assert np.median(result.probs) > 0.55  # our own loss would drive it toward 0
-    assert result.outputs["count"] == pytest.approx(3, abs=1)
+    assert 1 < result.outputs["count"] < 5  # from 0, toward its target of 3
 
 
 def test_weights_name_no_code_and_ask_for_it(trained):

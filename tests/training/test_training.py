@@ -108,7 +108,7 @@ def test_fine_tuning_to_other_classes_keeps_the_rest(simulated, cli, tmp_path):
         read_weights(path)[0] for path in (tmp_path / "model.safetensors", find_weights("sim"))
     )
     assert bev.load(tmp_path).classes == ("drivable", "pedestrian")
-    assert torch.equal(ours["lift.mix.0.weight"], theirs["lift.mix.0.weight"].float())
+    assert torch.equal(ours["lift.mix.0.weight"], theirs["encoder.mix.0.weight"].float())
     assert torch.equal(
         ours["decoder.head.bias"][:8], theirs["decoder.head.bias"].reshape(-1, 4)[[3, 2]].flatten()
     )

@@ -17,7 +17,7 @@ def disagreement(dataset, index, source, model):
     """Between measured depth and that of the boxes and the road, over the frustum pixels that have both."""
     frame, truth, config = dataset.frame(index), dataset.annotations(index), model.metadata.config
     frustums = FrustumGeometry(
-        virtual_cameras(frame.rig, model.metadata), ego_motion(frame, config)
+        virtual_cameras(frame.rig, model.metadata), ego_motion(frame, model.metadata)
     )
     measured = measured_depths(
         frustums.virtuals, DepthLabels(dataset, np.array([index]), source).points(index, frame)
