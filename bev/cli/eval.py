@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from bev.cli.parts import PartsOption
 from bev.cli.scores import print_comparison, print_scores
 from bev.cli.shared import (
     AllowPhotographs,
@@ -30,6 +29,7 @@ _RUNS_HELP = (
 )
 _REPORT_HELP = "Also write this .html, with plots, errors, depth, and the best and worst frames."
 _CLASSES_HELP = "Score only these, as in vehicle,drivable. They name a function's array's layers."
+_PARTS_HELP = "FILE.py:NAME of your own `bev.Parts`: once for all runs, or once for each in order."
 _PROTOCOL_HELP = "Of the tables and the report; by default, the one that the weights trained under."
 
 
@@ -40,7 +40,7 @@ def command(
     report: Annotated[Path | None, Option(help=_REPORT_HELP)] = None,
     classes: Annotated[str, Option(help=_CLASSES_HELP)] = "",
     protocol: Annotated[str | None, Option(help=_PROTOCOL_HELP)] = None,
-    parts: PartsOption = None,
+    parts: Annotated[list[str] | None, Option(help=_PARTS_HELP)] = None,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     trust_rig: TrustRig = False,
@@ -61,7 +61,13 @@ def command(
     if protocol:
         find_protocol(protocol)
 
-    inputs = [code_file(parts), *map(_input_file, weights)]
+    own_parts: list[str | None] = list(parts or [None])
+    if len(own_parts) == 1:
+        own_parts *= len(weights)
+    if len(own_parts) != len(weights):
+        raise InputError(f"give --parts once, or once for each of the {len(weights)} runs")
+
+    inputs = [*map(code_file, own_parts), *map(_input_file, weights)]
     with Output(*inputs, overwrite=overwrite) as output:
         with redirect_stdout(sys.stderr):  # what the user's code prints must not spoil --json
             dataset = open_input(output, data)
@@ -70,7 +76,10 @@ def command(
                 notice(f"No --split given: scoring '{split}'.")
             dataset.select(split, images=False)  # a mistyped split shows before weights load
             page = output.file(report, REPORT) if report else None
-            subjects = [_open(each, parts, trust_rig, allow_photographs) for each in weights]
+            subjects = [
+                _open(*run, trust_rig, allow_photographs)
+                for run in zip(weights, own_parts, strict=True)
+            ]
             evaluations = evaluate_all(subjects, dataset, split, classes)
         if rank():
             return

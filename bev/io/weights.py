@@ -36,7 +36,8 @@ def save_weights(
     for name, tensor in network.state_dict().items():
         is_kernel = tensor.ndim >= 4
         dtype = torch.float16 if half and is_kernel else tensor.dtype
-        tensors[name] = tensor.detach().to("cpu", dtype).contiguous()
+        # Copied, since safetensors refuses the shared memory of a module that is used twice.
+        tensors[name] = tensor.detach().to("cpu", dtype, copy=True).contiguous()
     write_bytes(path, safetensors.torch.save(tensors, metadata))
 
 

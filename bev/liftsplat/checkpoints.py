@@ -15,7 +15,7 @@ from bev.io.weights import Checkpoint
 from bev.liftsplat.config import Padding, load_config
 from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.network import LiftSplat
-from bev.liftsplat.parts import Parts, build_network
+from bev.liftsplat.parts import LOSS, Parts, build_network
 from bev.nn.images import Normalise
 from bev.nn.weights import rebuild
 
@@ -57,7 +57,7 @@ def network_of(
     """As `open_network`. Parts that the weights were not trained with are passed over."""
     tensors, metadata = contents_of(checkpoint)
     given = Parts.of(parts).only(metadata.own_parts)
-    if missing := [name for name in metadata.own_parts if name not in given.names]:
+    if missing := [name for name in metadata.own_parts if name not in (*given.names, LOSS)]:
         raise InputError(
             f"these weights were trained with your own {' and '.join(missing)}, and a weights file "
             "holds no code; name it with --parts FILE.py:NAME (in Python, `parts=`)"

@@ -3,7 +3,8 @@
 Section  Step                                                          File
 3.1      Each camera becomes one or more upright virtual cameras       virtual_cameras.py
 3.1      Lift: a depth distribution and a feature for each pixel       lift.py, paper_lift.py
-3.2      The cell that each point of each frustum falls in             frustum.py
+3.1      Each frustum pixel is unprojected to a ray                    virtual_cameras.py
+3.2      The cell that each point along each ray falls in              frustum.py
 3.2, 4.2 Splat: each pillar sums depth probability times feature       splat.py
 4.1      Decode: a network on the grid                                 decode.py
 4.1      Heads: the classes and the cost map, with their losses        heads.py
@@ -43,7 +44,7 @@ class Views(NamedTuple):
 
     images: Tensor  # (views, height, width, 3) RGB uint8
     ray_features: Tensor  # (views, rows, columns, 3): see `VirtualCamera.ray_features`
-    table: Table | ColumnTable
+    table: Table | ColumnTable  # each point's cell, made in NumPy by `FrustumGeometry`
     ego: Ego | None = None
 
 
@@ -70,7 +71,7 @@ class LiftSplat(nn.Module):
         images = self.normalise(views.images)  # (views, 3, height, width)
 
         # Lift. Pixel p has a distribution alpha over D depths and a feature c; the point at its
-        # depth d has the feature alpha_d * c (equation 1).
+        # depth d has the feature alpha_d * c (equation 1). `fast` scales alpha by a pixel's area.
         lifted = self.lift(images, views.ray_features.movedim(3, 1))
         depth_logits = lifted["depth_logits"].movedim(1, 3)  # (views, rows, columns, D)
         alpha = self.lift.point_weights(depth_logits, axis=3)

@@ -39,8 +39,9 @@ class OwnLift(Lift):
             _require_shape("lift", both, (views, config.bins + config.channels, *pixels))
             lifted = {"depth_logits": both[:, : config.bins], "features": both[:, config.bins :]}
         for name, channels in {"depth_logits": config.bins, "features": config.channels}.items():
-            tensor = lifted.get(name) if isinstance(lifted, dict) else None
-            _require_shape(f"lift's `{name}`", tensor, (views, channels, *pixels))
+            if not isinstance(lifted, dict) or name not in lifted:
+                raise InputError("your Lift must give a dict with `depth_logits` and `features`")
+            _require_shape(f"lift's `{name}`", lifted[name], (views, channels, *pixels))
         return {name: tensor.float() for name, tensor in lifted.items()}
 
 

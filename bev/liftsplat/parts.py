@@ -20,6 +20,7 @@ from bev.liftsplat.paper_lift import PaperLift
 from bev.nn.speed_up import fold_batch_norms, rewrite_wide_layers
 
 Loss = Callable[[dict[str, Tensors], dict[str, Tensors]], Tensor | Tensors]
+LOSS = "loss"
 _TRIAL_GRID = (16, 16)
 
 
@@ -48,6 +49,8 @@ class Parts:
         for name, maker in {"lift": self.lift, "decoder": self.decoder, **self.heads}.items():
             if isinstance(maker, nn.Module):
                 raise InputError(f"Parts: give the class of the {name}, not an instance of it")
+        if isinstance(self.loss, type):
+            raise InputError("Parts: the loss is a function of (outputs, targets), not a class")
         for name in self.heads:
             if name in (LIFT, MAP, PLAN) or not name.isidentifier() or hasattr(nn.ModuleDict, name):
                 raise InputError(f"Parts: '{name}' cannot name a head; choose another word")
@@ -62,8 +65,8 @@ class Parts:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of those that a network cannot be opened without."""
-        replaced = [name for name in ("lift", "decoder") if getattr(self, name)]
+        """Of those that are given. Opening a network takes all but the loss."""
+        replaced = [name for name in ("lift", "decoder", LOSS) if getattr(self, name)]
         return (*replaced, *(f"head {name}" for name in self.heads))
 
     def only(self, names: tuple[str, ...]) -> "Parts":
@@ -123,7 +126,10 @@ def build_network(
     else:
         decoder = _channels_last(preset.decoder(model, outputs))
     heads = build_heads(metadata, parts)
-    return LiftSplat(lift, decoder, heads, metadata.config.grid, model.pooling)
+    network = LiftSplat(lift, decoder, heads, metadata.config.grid, model.pooling)
+    if any(map(nn.parameter.is_lazy, network.parameters())):
+        raise InputError("Parts: a lazy module could not be opened again; give its input size")
+    return network
 
 
 def build_heads(metadata: ModelMetadata, parts: Parts = OUR_PARTS) -> dict[str, Head]:

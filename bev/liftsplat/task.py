@@ -7,7 +7,7 @@ from torch import Tensor
 from bev.arrays import Array
 from bev.errors import InputError
 from bev.liftsplat.checkpoints import migrated
-from bev.liftsplat.heads import MAP, Tensors
+from bev.liftsplat.heads import MAP, PLAN, Tensors
 from bev.liftsplat.losses import positive_weights, segmentation_loss
 from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.network import LIFT, LiftSplat
@@ -41,7 +41,10 @@ class LiftSplatTask(Task):
         outputs = self.network(batch.views)
         losses: Tensors = {}
         for name, head in self.network.named_heads().items():
-            losses |= head.losses(outputs[name], batch.targets[name])
+            terms = head.losses(outputs[name], batch.targets[name])
+            # Under its name, so that the terms of the user's heads cannot replace one another.
+            prefix = "" if name in (MAP, PLAN) else f"{name}/"
+            losses |= {prefix + term: loss for term, loss in terms.items()}
         losses |= self._lift_losses(outputs[LIFT], batch.targets[LIFT])
         if self._own_loss:
             own = self._own_loss(outputs, batch.targets)

@@ -13,8 +13,11 @@ from bev.datasets.opening import open_dataset, refuse_broken_images
 from bev.datasets.splits import choose_splits, training_split
 from bev.errors import InputError, notice
 from bev.evaluation.evaluate import evaluate
+from bev.io.model_files import open_weights
 from bev.io.user_code import names_code
+from bev.liftsplat.checkpoints import contents_of
 from bev.liftsplat.config import Config
+from bev.liftsplat.heads import Head
 from bev.liftsplat.metadata import ModelMetadata
 from bev.liftsplat.model import Model
 from bev.liftsplat.parts import OUR_PARTS, Parts
@@ -49,6 +52,8 @@ def train(
     trained_on = describe(dataset, training.name, indices)
     notice(f"Training on {trained_on}.")
 
+    if run.resumes:
+        _require_same_parts(run, parts)
     start = start_from or config.model.start
     config = with_padding_of(run.weights if run.resumes else start, config)
     driven, templates = learn_templates(config, dataset, indices)
@@ -60,6 +65,10 @@ def train(
         network = starting_network(metadata, start, run.resumes, parts)
     if network.shoot is not None:
         network.shoot.use(templates)
+
+    for name, head in network.named_heads().items():
+        if type(head).losses is Head.losses and not parts.loss:
+            notice(f"Head '{name}' has no method `losses`, so nothing trains it.")
 
     source: SampleSource
     source = samples = Samples(dataset, indices, metadata, driven, parts)
@@ -79,6 +88,16 @@ def train(
     run.given_config = config
     score = mean_iou if validation else None
     return fit(task, source, metadata.as_trained(), run, metadata.entries(), score)
+
+
+def _require_same_parts(run: Run, parts: Parts) -> None:
+    _, stored = open_weights(run.weights, contents_of)
+    if stored.own_parts != parts.names:
+        before, now = (", ".join(names) or "none" for names in (stored.own_parts, parts.names))
+        raise InputError(
+            f"{run.folder} was started with other parts of your own ({before}; now {now}); "
+            "resume it with the same --parts"
+        )
 
 
 def _with_views_of(run: Run, metadata: ModelMetadata) -> ModelMetadata:

@@ -1,5 +1,6 @@
 """The network that a training run starts from."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,7 @@ def starting_network(
         raise misfit
 
     aside = "" if keeps_backbone else ", backbone aside"
-    notice(f"Starting from {path}: {share:.0%} of the weights fit{aside}.")
+    notice(f"Starting from {path}: {math.floor(100 * share)}% of the weights fit{aside}.")
     if not keeps_backbone and not parts.lift:
         source = "pretrained" if model.pretrained else "random"
         notice(f"{model.backbone} starts from {source} weights.")

@@ -1,14 +1,18 @@
 """A researcher's own lift, decoder, head and loss, through training, reopening and export."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
 import bev
 from bev.io.weights import read_weights
+from bev.liftsplat import Head
 from bev.liftsplat.config import load_config
 
 CODE = """
@@ -101,6 +105,42 @@ def test_an_own_decoder_starts_from_our_lift_and_exports_to_ncnn(simulated, tmp_
     assert torch.equal(ours.lift.features.weight, theirs.lift.features.weight)
     pytest.importorskip("ncnn")
     assert bev.export_model(run.weights, tmp_path / "own.ncnn", parts=parts).largest_error < 1e-3
+
+
+def test_resuming_with_other_parts_is_refused(trained, code, simulated):
+    parts = replace(bev.Parts.of(code), loss=None)
+    with pytest.raises(bev.InputError, match=r"other parts.*loss.*--parts"):
+        bev.train(
+            "fast", simulated, trained.weights.parent, SMALL.split(), parts=parts, resume=True
+        )
+
+
+def test_heads_keep_their_terms_and_shared_modules_are_saved(simulated, tmp_path):
+    class Constant(Head):
+        def forward(self, maps, ego):
+            return {}
+
+        def losses(self, outputs, targets):
+            return {"map": torch.tensor(100.0)}
+
+    def decoder(inputs, outputs):
+        shared = nn.Conv2d(inputs, inputs, 1)
+        return nn.Sequential(shared, shared, nn.Conv2d(inputs, outputs, 1))
+
+    parts = bev.Parts(decoder=decoder, heads={"a": Constant, "b": Constant})
+    overrides = [*SMALL.split(), "train.steps=10", "data.val_split=none"]
+    run = bev.train("fast", simulated, tmp_path, overrides, parts=parts)
+    curves = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["scalars"]
+    assert {"loss/map", "loss/a/map", "loss/b/map"} <= set(curves)
+    assert bev.load(run.weights, parts=parts).classes
+
+
+def test_each_compared_run_has_its_own_parts(trained, code, simulated, cli):
+    runs = "sim", trained.weights, "--data", simulated
+    assert "once for each" in cli("eval", *runs, *["--parts", code] * 3)[1]
+    Path(code).with_name("none.py").write_text("import bev\nparts = bev.Parts()")
+    others = "--parts", code.replace("my_parts", "none"), "--parts", code
+    assert len(json.loads(cli("eval", *runs, *others, "--json")[1])["runs"]) == 2
 
 
 def test_a_wrong_shape_is_named(simulated, tmp_path):
