@@ -111,3 +111,40 @@ def is_rigid(pose: Array) -> bool:
     last_row_error = np.abs(pose[3] - IDENTITY[3]).max()
     is_mirrored = np.linalg.det(rotation) <= 0
     return bool(max(rotation_error, last_row_error) < _RIGID_TOLERANCE and not is_mirrored)
+
+
+def interpolate_poses(times: ArrayLike, poses: Array, at: ArrayLike, reach: float = 0.0) -> Array:
+    """(n,) rising times, their (n, 4, 4) poses and (m,) times -> (m, 4, 4).
+
+    Positions follow straight lines, and rotations the shortest arc (slerp). Beyond either end, the
+    motion goes on for `reach`, in the unit of the times, and then stops.
+    """
+    times = np.asarray(times, np.float64)
+    at = np.clip(np.asarray(at, np.float64), times[0] - reach, times[-1] + reach)
+    after = np.minimum(np.maximum(np.searchsorted(times, at), 1), len(times) - 1)
+    before = np.maximum(after - 1, 0)
+    span = times[after] - times[before]
+    share = np.divide(at - times[before], span, out=np.zeros_like(at), where=span > 0)[:, None]
+
+    start = poses[before]
+    end = poses[after]
+    turn = _quaternions(start[:, :3, :3].swapaxes(1, 2) @ end[:, :3, :3])
+    half_angle = np.arctan2(np.linalg.norm(turn[:, 1:], axis=1, keepdims=True), turn[:, :1])
+    # sin(share * half_angle) / sin(half_angle), in a form that holds without a turn too
+    scale = share * np.sinc(share * half_angle / np.pi) / np.sinc(half_angle / np.pi)
+    part_of_turn = rotation_matrices(np.hstack([np.cos(share * half_angle), scale * turn[:, 1:]]))
+    positions = start[:, :3, 3] + share * (end[:, :3, 3] - start[:, :3, 3])
+    return make_pose(start[:, :3, :3] @ part_of_turn, positions)
+
+
+def _quaternions(rotations: Array) -> Array:
+    """(n, 3, 3) -> (n, 4) wxyz, with w not negative, from the largest row of 4 q q^T."""
+    transposed = rotations.swapaxes(1, 2)
+    trace = np.trace(rotations, axis1=1, axis2=2)
+    outer = np.empty((len(rotations), 4, 4))
+    outer[:, 0, 0] = 1 + trace
+    outer[:, 0, 1:] = (rotations - transposed)[:, (2, 0, 1), (1, 2, 0)]
+    outer[:, 1:, 0] = outer[:, 0, 1:]
+    outer[:, 1:, 1:] = rotations + transposed + (1 - trace)[:, None, None] * np.eye(3)
+    rows = outer[np.arange(len(outer)), outer.diagonal(axis1=1, axis2=2).argmax(axis=1)]
+    return rows / np.copysign(np.linalg.norm(rows, axis=1, keepdims=True), rows[:, :1])
