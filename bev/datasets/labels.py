@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bev.arrays import Array
 from bev.datasets.dataset import Dataset
+from bev.datasets.ignored import cells_in_view, is_ignore_raster, marked_cells
 from bev.datasets.rasters import read_raster
 from bev.errors import InputError, concerning, notice, unknown
 from bev.geometry.grid import Grid
@@ -69,7 +70,8 @@ def with_sources_in(dataset: Dataset, indices: Array, table: ClassTable) -> Clas
 
 def labelled_classes(dataset: Dataset, indices: Array, wanted: ClassTable) -> ClassTable:
     """Those of `wanted` that these frames label, as `with_sources_in` gives them."""
-    rasters = dataset.rasters(indices)
+    rasters = {name for name in dataset.rasters(indices) if not is_ignore_raster(name)}
+    wanted = tuple(entry for entry in wanted if not is_ignore_raster(entry.name)) or wanted
     table = with_sources_in(dataset, indices, wanted)
     kept = tuple(
         entry for entry in table if entry.categories or entry.layers or entry.name in rasters
@@ -98,24 +100,45 @@ def draw_labels(
 
     A class is its raster, if the frame has one, and else its boxes and its map layers together.
     With none of these it is IGNORED throughout. `grid_from_ego` turns or mirrors the map.
+
+    Every class is IGNORED on the `ignore` raster and outside the labelled view. It is so too under
+    an ignored box and behind an ignored region of the view, except on its own boxes that count.
     """
+    grid_from_world = grid_from_ego @ protocol.ego_from_world(frame)
     boxes = None
-    if annotations.boxes is not None and any(entry.categories for entry in table):
-        boxes = annotations.boxes.moved(grid_from_ego @ protocol.ego_from_world(frame))
+    in_doubt = np.zeros(grid.shape, bool)
+    if annotations.boxes is not None:
+        boxes = annotations.boxes.moved(grid_from_world)
+        if boxes.ignored.any():
+            in_doubt = _draw_boxes(boxes[boxes.ignored], grid, protocol) > 0
+            boxes = boxes[~boxes.ignored]
+    with concerning(f"frame {frame.name}"):
+        left_out = marked_cells(annotations, grid, grid_from_ego)
+    if annotations.view is not None:
+        ego_from_grid = invert(grid_from_world @ frame.world_from_ego)
+        in_view, in_regions = cells_in_view(annotations.view, grid, ego_from_grid)
+        left_out |= ~in_view
+        in_doubt |= in_regions
+
     labels = np.full((len(table), *grid.shape), IGNORED, np.uint8)
     for label, entry in zip(labels, table, strict=True):
         if entry.name in annotations.rasters:
             with concerning(f"frame {frame.name}, {entry.name}"):
                 label[:] = read_raster(annotations.rasters[entry.name], grid, grid_from_ego)
+            label[in_doubt] = IGNORED
             continue
         layers = [annotations.map[name] for name in entry.layers if name in annotations.map]
         shapes = [_draw_layer(layer, frame, grid, protocol, grid_from_ego) for layer in layers]
+        ignored = in_doubt
         if boxes is not None and entry.categories:
             label[:] = _draw_boxes(boxes[entry.covers(boxes.categories)], grid, protocol)
+            ignored = in_doubt & (label == 0)
         elif shapes:
             label[:] = 0
         for covered in shapes:
             label[covered] = 1
+        label[ignored] = IGNORED
+    np.copyto(labels, IGNORED, where=left_out)
     return labels
 
 

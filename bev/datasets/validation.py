@@ -15,7 +15,7 @@ from bev.geometry.poses import is_rigid
 from bev.geometry.rig import Rig
 from bev.io.images import read_image
 from bev.structures.boxes import Boxes
-from bev.structures.frame import IGNORED, Annotations, Frame, Raster
+from bev.structures.frame import IGNORED, Annotations, Frame, LabelledView, Raster
 
 _LABEL_RANGE = 200.0  # metres from the ego, beyond which no sensor gives a label
 
@@ -67,6 +67,8 @@ def check_annotations(annotations: Annotations, frame: Frame) -> None:
         _require_type("boxes", annotations.boxes, Boxes, "a bev.Boxes (see Boxes.of)")
         annotations.boxes.check()
         _refuse_ego_coordinates(annotations.boxes, frame)
+    if annotations.view is not None:
+        _require_type("view", annotations.view, LabelledView, "a LabelledView")
     if "drivable" in annotations.map:
         raise InputError("the class drivable is drawn from the map layer 'drivable_area'")
     for name, raster in annotations.rasters.items():

@@ -6,11 +6,12 @@ import cv2
 import numpy as np
 
 from bev.arrays import Array
+from bev.datasets.ignored import is_labelled_in
 from bev.liftsplat.frustum import frustum_cells
 from bev.liftsplat.virtual_cameras import FrustumGeometry, VirtualCamera
 from bev.structures.boxes import Boxes, entry_distance
 from bev.structures.classes import ClassTable
-from bev.structures.frame import IGNORED
+from bev.structures.frame import IGNORED, LabelledView
 
 _ONE_SURFACE = 1.4  # the farthest of its points in a frustum pixel, over the nearest
 _INTO_BOX = 0.5  # metres behind a box's face at which its features are wanted
@@ -29,6 +30,8 @@ def pixel_labels(
     labels: Array,
     table: ClassTable,
     measured: Array | float = np.nan,
+    marked: Array | None = None,
+    view: LabelledView | None = None,
 ) -> tuple[Array, Array]:
     """What each frustum pixel shows. Its depth is a box's, else `measured`, else the road's.
 
@@ -37,6 +40,8 @@ def pixel_labels(
         labels: (classes, rows, columns): the map's.
         table: A class that is neither flat nor has categories is known by its footprint alone.
         measured: (views, rows, columns) depths, NaN where there is none.
+        marked: (rows, columns) bool: cells that are ignored, with whatever stands on them.
+        view: The picture that the labels cover, if they cover only one.
 
     Returns:
         Depths (views, rows, columns), NaN where unknown, and labels (views, rows, columns, classes)
@@ -61,6 +66,7 @@ def pixel_labels(
     depth = np.where(is_on_road, to_ground, np.nan)
     depth = np.where(np.isnan(measured), depth, measured)
     ray_ends = to_ground
+    hit = np.zeros(to_ground.shape, bool)
 
     if boxes is not None:
         ranges = np.hypot(*boxes.centres[:, :2].T)
@@ -69,11 +75,14 @@ def pixel_labels(
         to_box, nearest = _nearest_boxes(frustums, boxes)
         memberships = [entry.covers(boxes.categories) for entry in table]
         box_labels = np.stack(memberships, axis=1).astype(np.uint8)  # (boxes, classes)
-        box_labels[boxes.hidden] = IGNORED
+        is_left_out = boxes.hidden | boxes.ignored
+        if marked is not None:
+            is_left_out |= config.grid.lookup(marked, boxes.centres, False)
+        box_labels[is_left_out] = IGNORED
         box_labels[:, has_footprints] = IGNORED
         hit = to_box < np.maximum(to_ground * _PAST_THE_GROUND, 0)
         classes[hit] = box_labels[nearest[hit]]
-        depth[hit] = np.where(boxes.hidden[nearest[hit]], np.nan, to_box[hit] + _INTO_BOX)
+        depth[hit] = np.where(is_left_out[nearest[hit]], np.nan, to_box[hit] + _INTO_BOX)
         ray_ends = np.where(hit, to_box, to_ground)
 
     # A footprint has no height. A ray that crosses it low shows the object; a higher one may.
@@ -83,6 +92,16 @@ def pixel_labels(
         classes[may_show] = IGNORED
         classes[..., has_footprints] = np.where(shows, 1, classes[..., has_footprints])
         depth = np.where(may_show, measured, depth)
+
+    # Where objects have no labels, a ray that meets no box may yet show one.
+    in_doubt = np.zeros_like(hit)
+    if marked is not None and marked.any():
+        in_doubt |= _rays_over(frustums, marked[None], ray_ends)[0]
+    if view is not None:
+        in_doubt |= ~is_labelled_in(view, _ends_in_ego(frustums, ray_ends))
+    in_doubt &= ~hit
+    classes[in_doubt] = IGNORED
+    depth = np.where(in_doubt, measured, depth)
 
     classes[np.isnan(rays[..., 0])] = IGNORED
     return depth.astype(np.float32), classes
@@ -116,6 +135,13 @@ def _nearest_surfaces(virtual: VirtualCamera, points: Array) -> Array:
     counts = np.bincount(pixel_of_point[on_surface], minlength=rows * columns)
     mean_ranges = np.where(counts, sums, np.nan) / np.maximum(counts, 1)
     return mean_ranges.reshape(rows, columns) / np.linalg.norm(virtual.rays, axis=2)
+
+
+def _ends_in_ego(frustums: FrustumGeometry, depths: Array) -> Array:
+    """(views, rows, columns, 3): each ray's point at its depth, or at the model's farthest."""
+    depths = np.minimum(depths, frustums.config.model.depth[1])[..., None]
+    views = zip(frustums.virtuals, depths, strict=True)
+    return np.stack([virtual.source.position + virtual.rays * depth for virtual, depth in views])
 
 
 def _labels_at(labels: Array, cells: Array) -> Array:

@@ -37,6 +37,7 @@ class Boxes:
     ids: Array  # (n,): one object has one integer throughout a scene; NO_ID if unknown
     velocities: Array  # (n, 3): m/s over the ground, along the frame's axes; NaN if unknown
     scores: Array  # (n,): a detector's confidence, 0 to 1; NaN for a label
+    ignored: Array  # (n,) bool: its cells and its pixels are neither trained on nor scored
 
     def __init__(
         self,
@@ -47,6 +48,7 @@ class Boxes:
         ids: ArrayLike | None = None,
         velocities: ArrayLike | None = None,
         scores: ArrayLike | None = None,
+        ignored: ArrayLike | None = None,
     ) -> None:
         self.poses = _column("poses", poses, None, (4, 4))
         count = len(self.poses)
@@ -59,6 +61,10 @@ class Boxes:
         self.ids = _column("ids", np.full(count, NO_ID) if ids is None else ids, count, dtype=int)
         self.velocities = _column("velocities", velocities, count, (3,))
         self.scores = _column("scores", scores, count)
+        flags = _column("ignored", np.zeros(count) if ignored is None else ignored, count)
+        if not ((flags == 0) | (flags == 1)).all():
+            raise InputError("boxes: ignored is true or false for each")
+        self.ignored = flags == 1
 
     @classmethod
     def of(
@@ -72,6 +78,7 @@ class Boxes:
         ids: ArrayLike | None = None,
         velocities: ArrayLike | None = None,
         scores: ArrayLike | None = None,
+        ignored: ArrayLike | None = None,
     ) -> "Boxes":
         """Upright boxes. Empty lists make no boxes, which labels a frame as empty.
 
@@ -81,6 +88,7 @@ class Boxes:
             yaws: (n,) radians, anticlockwise from the x axis.
             categories: (n,) names, such as "car", "pedestrian" or one of your own.
             velocities: (n, 2) or (n, 3) m/s.
+            ignored: (n,) true for a box that is neither trained on nor scored.
         """
         x, y, z = _column("centres", centres, None, (3,)).T
         yaws = _column("yaws", yaws, len(x))
@@ -89,7 +97,7 @@ class Boxes:
         if velocities is not None and _as_array("velocities", velocities).shape[1:] == (2,):
             velocities = np.pad(_as_array("velocities", velocities), ((0, 0), (0, 1)))
         poses = planar_pose(x, y, yaws, z)
-        boxes = cls(poses, sizes, categories, visibility, ids, velocities, scores)
+        boxes = cls(poses, sizes, categories, visibility, ids, velocities, scores, ignored)
         boxes.check()
         return boxes
 

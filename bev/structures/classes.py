@@ -30,9 +30,10 @@ MAP_LAYER_ROLES: dict[str, Role] = {
     "traffic_light": "marking",
 }
 
-# nuScenes' name for a category, and the plain names that T4, Lyft and users give it.
+# nuScenes' name for a category, and the plain names that T4, Lyft, KITTI and users give it.
 _PLAIN_NAMES = {
     "vehicle.bicycle": "bicycle",
+    "vehicle.bicycle.cyclist": "cyclist",
     "vehicle.bus": "bus",
     "vehicle.car": "car",
     "vehicle.construction": "construction_vehicle",
@@ -46,11 +47,13 @@ _PLAIN_NAMES = {
     "vehicle.other_vehicle": "other_vehicle",
     "vehicle.trailer": "trailer",
     "vehicle.trailer.semi_trailer": "semi_trailer",
+    "vehicle.tram": "tram",
     "vehicle.truck": "truck",
     "vehicle.truck.tractor_unit": "tractor_unit",
     "vehicle.van": "van",
     "human.pedestrian": "pedestrian person",
     "human.pedestrian.construction_worker": "construction_worker",
+    "human.pedestrian.person_sitting": "person_sitting",
     "human.pedestrian.personal_mobility": "personal_mobility",
     "human.pedestrian.police_officer": "police_officer",
     "human.pedestrian.stroller": "stroller",

@@ -10,12 +10,14 @@ import numpy as np
 
 from bev.arrays import Array, frozen
 from bev.errors import InputError
+from bev.geometry.camera import Camera
 from bev.geometry.rig import Rig
 from bev.geometry.road_map import Lines, MapLayer
 from bev.io.images import ImageSource
 from bev.structures.boxes import Boxes
 
 IGNORED = 255  # a label that is neither trained on nor scored
+IGNORE_RASTER = "ignore"  # the raster of this name is no class, but marks cells as IGNORED for all
 LINE_LAYERS = ("road_divider", "lane_divider", "traffic_light")  # the other map layers are areas
 LONGEST_GAP = 1.2  # seconds between two frames of a drive; a longer one is a jump in time
 
@@ -82,6 +84,25 @@ class Raster:
     white_is_ignored: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class LabelledView:
+    """The one picture in which a frame was labelled. What it does not show is ignored.
+
+    Attributes:
+        camera: Posed in the ego frame.
+        ignored: (n, 4) left, top, right and bottom, in pixels, of regions that hold objects
+            without a label, as KITTI's `DontCare`.
+    """
+
+    camera: Camera
+    ignored: Array = field(default_factory=lambda: np.zeros((0, 4)))
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ignored", np.asarray(self.ignored, np.float64))
+        if self.ignored.size and self.ignored.shape[1:] != (4,):
+            raise InputError("a view's ignored regions are (n, 4): left, top, right and bottom")
+
+
 @dataclass(frozen=True)
 class Annotations:
     """A frame's labels. What is left out is unlabelled, which is not the same as empty.
@@ -92,14 +113,17 @@ class Annotations:
             frame. A layer may be given as a list of (points, 2) polygons, or of polylines for
             one of LINE_LAYERS.
         rasters: By class name, on the grid: a file, or (rows, columns) of 0, 1 and IGNORED,
-            in which the row grows with x and the column with y.
+            in which the row grows with x and the column with y. The one named "ignore" marks
+            the cells that count for no class.
         depths: By camera, in the simulator: functions that give metres along the optical axis.
+        view: For labels that cover only what one camera shows.
     """
 
     boxes: Boxes | None = None
     map: Mapping[str, MapLayer] = field(default_factory=dict)
     rasters: Mapping[str, Raster | Array] = field(default_factory=dict)
     depths: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
+    view: LabelledView | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.map, dict):  # any other mapping may build its layers on demand
