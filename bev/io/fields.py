@@ -19,7 +19,8 @@ _FLO_UNKNOWN = 1e10
 
 # Only the sign of the scale counts: a minus means little-endian. Rows run from the bottom up.
 _PFM_HEADER = re.compile(
-    rb"Pf\s+(?P<width>\d{1,9})\s+(?P<height>\d{1,9})\s+(?P<minus>-?)[\d.eE+-]+[ \t]*\r?\n"
+    rb"P(?P<kind>[fF])\s+(?P<width>\d{1,9})\s+(?P<height>\d{1,9})\s+"
+    rb"(?P<minus>-?)[\d.eE+-]+[ \t]*\r?\n"
 )
 
 # KITTI's 16-bit PNGs. Flow is (u, v, known) in RGB, which OpenCV holds in reverse.
@@ -29,8 +30,10 @@ _KITTI_SCALAR_STEPS = 256.0  # to a pixel of disparity, or a metre of depth
 
 
 def read_flow(path: Path) -> Array:
-    """(rows, columns, 2) pixels, from a Middlebury .flo or a KITTI .png."""
+    """(rows, columns, 2) pixels, from a Middlebury .flo, a KITTI .png or a FlyingThings3D .pfm."""
     with concerning(path):
+        if path.suffix.lower() == ".pfm":
+            return _read_pfm_flow(path)
         return _read_flo(path) if path.suffix.lower() == ".flo" else _read_kitti_flow(path)
 
 
@@ -55,7 +58,10 @@ def read_scalars(path: Path, steps: float = _KITTI_SCALAR_STEPS) -> Array:
     """
     with concerning(path):
         if path.suffix.lower() == ".pfm":
-            return _read_pfm(path)
+            values = _read_pfm(path)
+            if values.ndim == 3:
+                raise InputError("not a .pfm file of one channel: it has three, as flow does")
+            return values
         stored = _integers(path)
         if stored.ndim == 3:
             if (stored[..., :3] != stored[..., :1]).any():
@@ -94,7 +100,7 @@ def _read_kitti_flow(path: Path) -> Array:
     stored = _integers(path)
     if stored.dtype != np.uint16 or stored.shape[2:] != (3,):
         raise InputError(
-            "not a flow file: expected a .flo, or KITTI's 16-bit PNG of three channels"
+            "not a flow file: expected a .flo, a .pfm, or KITTI's 16-bit PNG of three channels"
         )
     u_and_v = stored[..., :0:-1]
     flow = (u_and_v.astype(np.float32) - _KITTI_FLOW_ZERO) / _KITTI_FLOW_STEPS
@@ -102,12 +108,23 @@ def _read_kitti_flow(path: Path) -> Array:
     return flow
 
 
+def _read_pfm_flow(path: Path) -> Array:
+    stored = _read_pfm(path)
+    if stored.ndim == 2:
+        raise InputError("not a flow file: this .pfm has one channel, as disparity does")
+    flow = stored[..., :2].copy()  # the third channel is unused
+    flow[np.isnan(flow).any(axis=2)] = np.nan
+    return flow
+
+
 def _read_pfm(path: Path) -> Array:
+    """(rows, columns), or (rows, columns, 3)."""
     content = _content(path)
     header = _PFM_HEADER.match(content)
     if not header:
-        raise InputError("not a .pfm file of one channel")
-    shape = (int(header["height"]), int(header["width"]))
+        raise InputError("not a .pfm file: it does not start with Pf or PF, and a size")
+    channels = (3,) if header["kind"] == b"F" else ()
+    shape = (int(header["height"]), int(header["width"]), *channels)
     dtype = "<f4" if header["minus"] else ">f4"
     values = _floats(content[header.end() :], dtype, shape)[::-1]
     return np.where(np.isfinite(values), values, np.float32(np.nan))

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import cv2
 from PIL import Image
@@ -10,8 +12,30 @@ from PIL import Image
 from bev.arrays import Array, size_of
 from bev.errors import InputError
 from bev.io.files import atomic, write_bytes
+from bev.io.video_index import import_av
+
+if TYPE_CHECKING:
+    from av import VideoStream
+    from av.container import OutputContainer
 
 _JPEG_QUALITY = 90  # `bev.io.output_kinds` knows our pictures by its quantisation table
+_CONTAINERS = {
+    ".mp4": "mp4",
+    ".m4v": "mp4",
+    ".mov": "mov",
+    ".mkv": "matroska",
+    ".webm": "webm",
+    ".avi": "avi",
+    ".mpg": "vob",
+    ".mpeg": "vob",
+    ".ts": "mpegts",
+}
+# No B-frames: AVI cannot say when they are shown.
+_H264 = ("libx264", {"crf": "18", "preset": "veryfast", "bf": "0"})
+_VP9 = ("libvpx-vp9", {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "8"})
+_BT601 = 6  # FFmpeg's AVCOL_SPC_SMPTE170M
+_NTSC_DENOMINATOR = 1001  # 29.97 frames a second are 30000 / 1001
+_RATES = (0.001, 1000)  # frames a second; Matroska counts milliseconds
 
 
 def write_picture(path: Path, rgb: Array) -> None:
@@ -29,46 +53,58 @@ def encode_picture(rgb: Array, suffix: str) -> bytes:
 
 @contextmanager
 def video_writer(path: Path, rate: float) -> Iterator[Callable[[Array], None]]:
-    """Yield a function that appends an RGB picture; all take the size of the first."""
-    writer = cv2.VideoWriter()
+    """Yield a function that appends an RGB picture; all take the size of the first.
+
+    The video is H.264, or VP9 in a .webm, with `rate` frames a second. An odd width or height
+    gains a pixel.
+    """
+    av = import_av(path)
+    container_name = _CONTAINERS.get(path.suffix.lower())
+    if not container_name:
+        raise InputError(f"{path}: name a video .mp4, or one of {', '.join(list(_CONTAINERS)[1:])}")
+    if not _RATES[0] <= rate <= _RATES[1]:
+        raise InputError(f"{path}: a video has {_RATES[0]} to {_RATES[1]} frames a second")
     size: list[int] = []
     count = 0
 
     def append(rgb: Array) -> None:
         nonlocal count
         if not size:
-            size.extend(side // 2 * 2 for side in size_of(rgb))  # the codec needs even sides
-            if not writer.open(str(draft), cv2.VideoWriter.fourcc(*"mp4v"), rate, size):
-                raise InputError(
-                    f"{path}: cannot write this video; name it .mp4 or .avi, on a disk with room"
-                )
-        writer.write(cv2.cvtColor(cv2.resize(rgb, size), cv2.COLOR_RGB2BGR))
+            size.extend(size_of(rgb))
+            stream.codec_context.width = size[0] + size[0] % 2
+            stream.codec_context.height = size[1] + size[1] % 2
+        picture = cv2.copyMakeBorder(
+            cv2.resize(rgb, size), 0, size[1] % 2, 0, size[0] % 2, cv2.BORDER_REPLICATE
+        )
+        frame = av.VideoFrame.from_ndarray(picture, "rgb24")
+        frame = frame.reformat(format="yuv420p", dst_colorspace="ITU601", threads=1)
+        frame.pts = count
+        container.mux(stream.encode(frame))
         count += 1
 
     with atomic(path) as draft:
+        # With the index first, a browser plays the file while it loads.
+        options = {"movflags": "+faststart"} if container_name in ("mp4", "mov") else {}
         try:
-            yield append
-        finally:
-            writer.release()
-        # OpenCV does not report a write that fails.
-        stored = count_packets(draft)
-        if stored < count:
-            raise InputError(
-                f"{path}: only {stored} of {count} frames could be written; is the disk full?"
-            )
+            with av.open(str(draft.absolute()), "w", container_name, options=options) as container:
+                stream = _add_stream(container, rate)
+                yield append
+                if not count:
+                    raise InputError(f"{path}: there is no picture to make a video of")
+                container.mux(stream.encode())
+        except av.FFmpegError as error:
+            hint = "; is the disk full?" if isinstance(error, OSError) else ""
+            raise InputError(f"{path}: cannot write this video ({error.strerror}){hint}") from None
 
 
-def count_packets(path: Path) -> int:
-    """The number of a video's frames, without decoding them.
-
-    The count in its header is an estimate, and outlives a truncation.
-    """
-    packets = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
-    count = 0
-    while packets.grab():
-        count += 1
-    packets.release()
-    return count
+def _add_stream(container: "OutputContainer", rate: float) -> "VideoStream":
+    codec, options = _VP9 if container.format.name == "webm" else _H264
+    fraction = Fraction(rate).limit_denominator(_NTSC_DENOMINATOR)
+    stream = cast("VideoStream", container.add_stream(codec, fraction, options))
+    stream.codec_context.pix_fmt = "yuv420p"
+    stream.codec_context.colorspace = _BT601  # untagged, a player guesses it from the size
+    stream.codec_context.thread_count = 1  # as for a decoder, a forked loader must find none
+    return stream
 
 
 def write_animation(path: Path, pictures: Sequence[Array], rate: float) -> None:

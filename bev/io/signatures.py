@@ -9,6 +9,9 @@ _PNG_HEADER_BYTES = 33  # the file's magic number and its IHDR chunk, which must
 _JPEG_COMMENT = b"\xff\xfe"
 _EBML_VOID = 0xEC
 _EBML_ONE_BYTE_SIZE = 0x80
+_MPEG_PADDING = b"\x00\x00\x01\xbe"
+_TS_NULL_PACKET = b"\x47\x1f\xff\x10"
+_TS_PACKET_BYTES = 188
 # Their headers say where the picture ends, so readers never reach what follows it.
 _SIZED_FORMATS = (".bmp", ".gif", ".ppm", ".tif", ".tiff", ".webp")
 
@@ -27,8 +30,12 @@ def sign(path: Path, kind: str) -> None:
         _append(path, struct.pack(">I", len(text) + 8) + b"free" + text)
     elif suffix == ".avi":
         _append(path, b"JUNK" + struct.pack("<I", len(text)) + text + bytes(len(text) % 2))
-    elif suffix == ".mkv":
+    elif suffix in (".mkv", ".webm"):
         _append(path, bytes([_EBML_VOID, _EBML_ONE_BYTE_SIZE | len(text)]) + text)
+    elif suffix in (".mpg", ".mpeg"):
+        _append(path, _MPEG_PADDING + struct.pack(">H", len(text)) + text)
+    elif suffix == ".ts":
+        _append(path, (_TS_NULL_PACKET + text).ljust(_TS_PACKET_BYTES, b"\xff"))
     elif suffix in _SIZED_FORMATS:
         _append(path, text)
 
