@@ -8,7 +8,8 @@ import numpy as np
 
 from bev.arrays import Array
 from bev.errors import InputError, notice
-from bev.geometry.camera import Camera
+from bev.geometry.camera import Camera, pixel_grid
+from bev.geometry.lenses import PINHOLE
 from bev.geometry.poses import (
     BODY_FROM_OPTICAL,
     axis_rotation,
@@ -34,6 +35,8 @@ _CERTAIN_RESIZE = 0.25
 
 _SIDEWAYS = 0.7  # the optical axis' y
 _FAR_SIDE = 0.25  # metres from the rig's middle
+
+_SAMPLES_A_SIDE = 48
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,19 @@ def refuse_faults(rig: Rig) -> None:
             )
     for fault in faults:
         notice(f"Check {fault}")
+
+
+def share_without_rays(camera: Camera) -> float:
+    """The share of the picture that lies beyond where the lens's distortion model folds back.
+
+    It is 0 for a lens that sees 180 degrees, whose picture has dark corners anyway.
+    """
+    _, sees_sideways = camera.lens.project(np.array([[1.0, 0.0, 0.0]]))
+    if camera.lens == PINHOLE or sees_sideways[0]:
+        return 0.0
+    pixels = pixel_grid((_SAMPLES_A_SIDE, _SAMPLES_A_SIDE))
+    rays = camera.resized((_SAMPLES_A_SIDE, _SAMPLES_A_SIDE)).rays(pixels)
+    return float(np.isnan(rays[..., 0]).mean())
 
 
 def _unit_faults(name: str, camera: Camera) -> list[Fault]:

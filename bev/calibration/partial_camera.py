@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bev.arrays import Array
+from bev.errors import InputError
 from bev.geometry.poses import IDENTITY
 from bev.geometry.rig import Rig
 
 EGO = "ego"
+_SAME_PIXELS = 0.5  # intrinsics that differ by less are equal
 
 
 @dataclass
@@ -20,6 +22,7 @@ class PartialCamera:
         pose: 4 x 4 `frame_from_camera`.
         frame: what `pose` is relative to. Cameras that name the same one are fixed to each other.
         in_metres: false where the file does not state the unit of `pose`.
+        rectified: the camera of its rectified images, where the file gives one.
     """
 
     name: str
@@ -30,6 +33,30 @@ class PartialCamera:
     pose: Array = field(default_factory=lambda: IDENTITY)
     frame: str = ""
     in_metres: bool = True
+    rectified: "PartialCamera | None" = None
+
+    @property
+    def is_pinhole(self) -> bool:
+        return self.lens in ("pinhole", "radtan") and not self.distortion.any()
+
+    @property
+    def changes_when_rectified(self) -> bool:
+        """Whether the file also gives a camera of rectified images, and that one differs."""
+        if self.rectified is None:
+            return False
+        shift = np.abs(self.rectified.intrinsics - self.intrinsics).max()
+        return not (self.is_pinhole and shift < _SAME_PIXELS)
+
+    def of_rectified_images(self) -> "PartialCamera":
+        """The camera that the file gives for them; a pinhole may be its own."""
+        if self.rectified is not None:
+            return self.rectified
+        if not self.is_pinhole:
+            raise InputError(
+                "it gives no camera for rectified images (a projection matrix P = K [I | t]); "
+                "use the raw images, or the calibration of the tool that rectified them"
+            )
+        return self
 
 
 def cameras_of(rig: Rig) -> list[PartialCamera]:

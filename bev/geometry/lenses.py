@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from bev.arrays import Array
 from bev.errors import InputError, unknown
+from bev.geometry.poses import axis_rotation
 
 _PROFILE_SAMPLES = 8192
 _MAX_UNDISTORT_STEPS = 12
 _UNDISTORT_TOLERANCE = 1e-6  # radians
+_WIDEST_RIPPLE = np.radians(6)  # to each side
+_RIPPLE_SLOPE_TOLERANCE = 0.2
 
 
 def radial_factor(squared_radius: Any, coefficients: Sequence[Any]) -> Any:
@@ -25,7 +28,7 @@ def radial_factor(squared_radius: Any, coefficients: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Lens:
-    """An ideal pinhole. `distortion` is in OpenCV's order for the other lenses."""
+    """An ideal pinhole. Each other lens says what its `distortion` holds."""
 
     distortion: tuple[float, ...] = ()
     name: ClassVar[str] = "pinhole"
@@ -51,6 +54,45 @@ class Lens:
         return directions / np.sqrt(np.einsum("...i,...i", directions, directions))[..., None]
 
 
+class _Profile(NamedTuple):
+    """Angles off the axis and their image radii, both rising; and the angles of bridged ripples."""
+
+    angles: Array
+    radii: Array
+    ripples: list[tuple[float, float]]
+
+
+def _rising_profile(angles: Array, radii: Array) -> _Profile:
+    """The samples up to where the model folds back into the picture for good.
+
+    A rational fit often has a pole that a zero all but cancels. No lens has such a ripple, and
+    the fit is good on both sides of it, so a straight line bridges it.
+    """
+    ripples = []
+    while len(folds := np.flatnonzero(~(np.diff(radii) > 0))):
+        fold = folds[0]
+        span = _ripple_around(fold, angles, radii)
+        if span is None:
+            return _Profile(angles[: fold + 1], radii[: fold + 1], ripples)
+        start, end = span
+        radii[start : end + 1] = np.linspace(radii[start], radii[end], end + 1 - start)
+        ripples.append((angles[start], angles[end]))
+    return _Profile(angles, radii, ripples)
+
+
+def _ripple_around(fold: int, angles: Array, radii: Array) -> tuple[int, int] | None:
+    """The nearest samples on both sides of a fold whose chord continues the curve smoothly."""
+    widest = min(int(_WIDEST_RIPPLE / angles[1]), fold - 1, len(radii) - fold - 2)
+    reach = np.arange(1, widest + 1)
+    starts = fold - reach
+    ends = fold + reach
+    chords = (radii[ends] - radii[starts]) / (2 * reach)
+    slopes = np.diff(radii)
+    kinks = np.maximum(np.abs(slopes[starts - 1] - chords), np.abs(slopes[ends] - chords))
+    smooth = np.flatnonzero(kinks < _RIPPLE_SLOPE_TOLERANCE * chords)
+    return (starts[smooth[0]], ends[smooth[0]]) if len(smooth) else None
+
+
 @dataclass(frozen=True)
 class _RadialLens(Lens):
     """A lens whose image radius depends on the angle off the axis alone."""
@@ -61,24 +103,25 @@ class _RadialLens(Lens):
         raise NotImplementedError
 
     @cached_property
-    def _profile(self) -> tuple[Array, Array]:
-        """Angles and their image radii, up to where the polynomial folds back into the picture."""
+    def _profile(self) -> _Profile:
         angles = np.linspace(0, self.widest_angle, _PROFILE_SAMPLES)
-        radii = self._radius(angles)
-        folds = np.flatnonzero(~(np.diff(radii) > 0))
-        end = folds[0] + 1 if len(folds) else len(angles)
-        return angles[:end], radii[:end]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return _rising_profile(angles, self._radius(angles))
 
     def project(self, directions: Array) -> tuple[Array, Array]:
         off_axis = np.hypot(directions[..., 0], directions[..., 1])
         angle = np.arctan2(off_axis, directions[..., 2])
-        limit = self._profile[0][-1]
-        scale = self._radius(np.minimum(angle, limit)) / np.maximum(off_axis, 1e-12)
-        return directions[..., :2] * scale[..., None], angle <= limit
+        angles, radii, ripples = self._profile
+        radius = self._radius(np.minimum(angle, angles[-1]))
+        for start, end in ripples:
+            is_bridged = (angle > start) & (angle < end)
+            radius = np.where(is_bridged, np.interp(angle, angles, radii), radius)
+        scale = radius / np.maximum(off_axis, 1e-12)
+        return directions[..., :2] * scale[..., None], angle <= angles[-1]
 
     def unproject(self, points: Array) -> Array:
         radius = np.hypot(points[..., 0], points[..., 1])
-        angles, radii = self._profile
+        angles, radii, _ = self._profile
         angle = np.interp(radius, radii, angles, right=np.nan)
         sideways = points * (np.sin(angle) / np.maximum(radius, 1e-12))[..., None]
         return np.concatenate([sideways, np.cos(angle)[..., None]], axis=-1)
@@ -92,7 +135,7 @@ class Fisheye(_RadialLens):
     """
 
     name = "fisheye"
-    counts = (4,)
+    counts: ClassVar[tuple[int, ...]] = (4,)
     widest_angle = np.radians(125)
 
     def _radius(self, angle: Array) -> Array:
@@ -100,24 +143,66 @@ class Fisheye(_RadialLens):
 
 
 @dataclass(frozen=True)
+class RadialPolynomial(Fisheye):
+    """WoodScape's fisheye: r = t (1 + a t + b t^2 + c t^3), and `distortion` is a, b, c.
+
+    WoodScape gives k1 t + k2 t^2 + k3 t^3 + k4 t^4 in pixels, so fx is k1, and a is k2 / k1.
+    """
+
+    name = "radial_poly"
+    counts = (3,)
+
+    def _radius(self, angle: Array) -> Array:
+        a, b, c = self.distortion
+        return angle * (1 + angle * (a + angle * (b + angle * c)))
+
+
+@dataclass(frozen=True)
+class DoubleSphere(Fisheye):
+    """The fisheye of Usenko, Demmel and Cremers (2018). `distortion` is xi, alpha.
+
+    With z = xi + cos t, r = sin t / (alpha sqrt(sin^2 t + z^2) + (1 - alpha) z).
+    """
+
+    name = "double_sphere"
+    counts = (2,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        xi, alpha = self.distortion
+        if xi <= -1 or not 0 <= alpha <= 1:
+            raise InputError("a double_sphere lens takes xi, above -1, then alpha, from 0 to 1")
+
+    def _radius(self, angle: Array) -> Array:
+        xi, alpha = self.distortion
+        sideways = np.sin(angle)
+        ahead = xi + np.cos(angle)
+        return sideways / (alpha * np.hypot(sideways, ahead) + (1 - alpha) * ahead)
+
+
+@dataclass(frozen=True)
 class RadialTangential(_RadialLens):
-    """OpenCV's standard model (Brown-Conrady), with its rational and thin-prism terms.
+    """OpenCV's standard model (Brown-Conrady), with its rational, thin-prism and tilt terms.
 
     `distortion` is k1, k2, p1, p2[, k3[, k4, k5, k6[, s1, s2, s3, s4[, tilt x, tilt y]]]]. A
     pinhole's radius r becomes r (1 + k1 r^2 + k2 r^4 + k3 r^6) / (1 + k4 r^2 + k5 r^4 + k6 r^6),
-    and the p and s terms then shift the point.
+    and the p and s terms then shift the point. Last, it is projected onto a sensor that is tilted
+    about x and y, in radians.
     """
 
     name = "radtan"
     counts = (4, 5, 8, 12, 14)
     widest_angle = np.radians(85)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if any(self.distortion[12:]):
-            raise InputError(
-                "tilted sensors are not supported; calibrate without CALIB_TILTED_MODEL"
-            )
+    @cached_property
+    def _tilt(self) -> Array | None:
+        """The 3 x 3 homography onto the tilted sensor, if it is tilted."""
+        if not any(self.distortion[12:]):
+            return None
+        about_x, about_y = self.distortion[12:]
+        rotation = (axis_rotation(1, -about_y) @ axis_rotation(0, -about_x))[:3, :3]
+        x, y, z = rotation[:, 2]
+        return np.array([[z, 0, -x], [0, z, -y], [0, 0, 1]]) @ rotation
 
     @cached_property
     def _terms(self) -> tuple[float, ...]:
@@ -140,9 +225,15 @@ class RadialTangential(_RadialLens):
 
     def project(self, directions: Array) -> tuple[Array, Array]:
         points, imaged = super().project(directions)
-        return points + self._decentring(directions), imaged
+        points = points + self._decentring(directions)
+        if self._tilt is None:
+            return points, imaged
+        points, on_sensor = _through_homography(self._tilt, points)
+        return points, imaged & on_sensor
 
     def unproject(self, points: Array) -> Array:
+        if self._tilt is not None:
+            points, _ = _through_homography(np.linalg.inv(self._tilt), points)
         directions = super().unproject(points)
         # The shift depends on the direction that is sought, so iterate to a fixed point.
         for _ in range(_MAX_UNDISTORT_STEPS):
@@ -154,11 +245,18 @@ class RadialTangential(_RadialLens):
 
 
 PINHOLE = Lens()
-LENSES = {lens.name: lens for lens in (Lens, RadialTangential, Fisheye)}
+LENSES = {
+    lens.name: lens for lens in (Lens, RadialTangential, Fisheye, RadialPolynomial, DoubleSphere)
+}
+
+
+def _through_homography(homography: Array, points: Array) -> tuple[Array, Array]:
+    """(..., 2) -> (..., 2), and whether each point stays on this side of the horizon."""
+    return PINHOLE.project(points @ homography[:, :2].T + homography[:, 2])
 
 
 def make_lens(name: str, distortion: tuple[float, ...] = ()) -> Lens:
-    """A lens by its name in a rig file: pinhole, radtan or fisheye."""
+    """A lens by its name in a rig file, which is a key of `LENSES`."""
     if name not in LENSES:
         raise unknown("lens", name, LENSES)
     if name == Lens.name:
