@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from bev.datasets import nuscenes_writer
+from bev.datasets.bags.finding import BAG_SUFFIXES, require_rosbags
 from bev.datasets.nuscenes_writer import Records
 from bev.datasets.simulated import KEYFRAME_SECONDS, drive
 from bev.errors import InputError, notice
@@ -21,12 +22,14 @@ from bev.geometry.poses import planar_pose, transform_planar
 from bev.geometry.rig import Rig
 from bev.geometry.stock_rigs import random_rig, ring_rig
 from bev.io.files import new_folder
-from bev.io.outputs import plain_name
+from bev.io.output_kinds import Kind
+from bev.io.outputs import Output, plain_name
 from bev.progress import progress
 from bev.sim.world import World
 
 MAX_FRAMES = 200  # a scene; the ground's raster grows with the square of a drive's length
 _HOLD_OUT_ONE_IN = 5
+_BAG = Kind("bag")
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,19 @@ class Simulation:
 
 
 def simulate(out: Path, job: Simulation) -> None:
-    """The last fifth of the scenes is the split `sim_val`; the rest is `sim_train`."""
+    """The last fifth of the scenes is the split `sim_val`; the rest is `sim_train`.
+
+    A name that ends in .mcap, .bag or .db3 gets a bag of one scene, without labels.
+    """
     if job.scenes < 1 or not 1 <= job.frames <= MAX_FRAMES or job.seed < 0:
         raise InputError(
             f"give at least one scene, 1 to {MAX_FRAMES} frames a scene, and a seed of 0 or more"
         )
     for name in job.rig or ():
         plain_name(name, "camera")
+    if is_bag_name(out):
+        _simulate_bag(out, job)
+        return
     if job.rig and any(camera.lens != PINHOLE for camera in job.rig.values()):
         notice(
             "The nuScenes tables hold no lens distortion: "
@@ -68,6 +77,25 @@ def simulate(out: Path, job: Simulation) -> None:
             pool.shutdown(cancel_futures=True)
         if not job.vary_rig:
             (job.rig or ring_rig()).save(draft / "rig.yaml")
+
+
+def is_bag_name(out: Path) -> bool:
+    """Whether `simulate` writes a bag there."""
+    return out.suffix.lower() in BAG_SUFFIXES
+
+
+def _simulate_bag(out: Path, job: Simulation) -> None:
+    if job.scenes != 1 or job.depth:
+        raise InputError(f"{out}: a bag holds one scene and no depth; give a folder for more")
+    require_rosbags(out)
+    from bev.datasets.bags.writer import write_bag
+
+    if os.path.lexists(out):
+        raise InputError(f"{out} exists; give a new name")
+    with Output() as output:
+        draft = output.file(out, _BAG)
+        frames = (frame for frame, _ in drive(*_town(job, 0), job.frames))
+        write_bag(draft, progress(frames, "Simulating", job.frames))
 
 
 def _splits(job: Simulation) -> dict[str, list[str]]:
@@ -91,12 +119,15 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _write_scene(root: Path, job: Simulation, index: int) -> Records:
+def _town(job: Simulation, index: int) -> tuple[World, Rig]:
     world = World((job.seed, index), job.frames * KEYFRAME_SECONDS)
     if job.vary_rig:
-        rig = random_rig(np.random.default_rng((job.seed, index, 1)))
-    else:
-        rig = job.rig or ring_rig()
+        return world, random_rig(np.random.default_rng((job.seed, index, 1)))
+    return world, job.rig or ring_rig()
+
+
+def _write_scene(root: Path, job: Simulation, index: int) -> Records:
+    world, rig = _town(job, index)
     # All scenes share one map, each on a plot of its own.
     plot = 2 * (450 + 6 * job.frames)  # metres
     row, column = divmod(index, math.isqrt(job.scenes))

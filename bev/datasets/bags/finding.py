@@ -31,11 +31,11 @@ def bag_cameras(path: Path) -> list[PartialCamera] | None:
     if not bags:
         return None
     require_rosbags(path)
-    from bev.datasets.bags.cameras import calibrated_cameras
+    from bev.datasets.bags.cameras import partial_cameras
     from bev.datasets.bags.contents import read_contents
 
     with concerning(bags[0]):
-        return [camera for camera, _ in calibrated_cameras(read_contents(bags[0]))]
+        return partial_cameras(read_contents(bags[0]))
 
 
 def find_bags(path: Path, rig: Rig | None = None) -> list[Path]:
