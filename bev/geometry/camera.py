@@ -8,6 +8,7 @@ import numpy as np
 from bev.arrays import MAX_IMAGE_SIDE, Array, Size, frozen
 from bev.errors import InputError
 from bev.geometry.lenses import PINHOLE, Lens
+from bev.geometry.mask import Mask
 from bev.geometry.poses import IDENTITY, is_rigid
 
 
@@ -20,12 +21,14 @@ class Camera:
         intrinsics: 3 x 3; any affine map, so that it can follow a flip or a rotation of the image.
         ego_from_camera: 4 x 4, in metres. The camera's x is right, y down and z forward.
         lens: the projection and its distortion.
+        mask: the pixels that show the vehicle's own body; see `with_mask`.
     """
 
     size: Size
     intrinsics: Array
     ego_from_camera: Array = field(default_factory=lambda: IDENTITY)
     lens: Lens = PINHOLE
+    mask: Mask | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", (int(self.size[0]), int(self.size[1])))
@@ -43,10 +46,17 @@ class Camera:
             raise InputError(
                 "the pose must be a rotation and a translation, without NaN or infinity"
             )
+        if self.mask is not None and not isinstance(self.mask, Mask):
+            object.__setattr__(self, "mask", Mask(self.mask))
+        if self.mask and self.mask.size != self.size:
+            raise InputError(
+                f"the mask's size is {list(self.mask.size)}, and the camera's {list(self.size)}"
+            )
 
     @cached_property
     def _identity(self) -> tuple[object, ...]:
-        return self.size, self.intrinsics.tobytes(), self.ego_from_camera.tobytes(), self.lens
+        pose = self.ego_from_camera.tobytes()
+        return self.size, self.intrinsics.tobytes(), pose, self.lens, self.mask
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Camera) and self._identity == other._identity
@@ -68,8 +78,17 @@ class Camera:
         (a, b), (c, d) = self.intrinsics[:2, :2]
         return float(abs(a * d - b * c) ** 0.5)
 
+    @property
+    def unmasked(self) -> "Camera":
+        """The same camera with all its pixels."""
+        return replace(self, mask=None) if self.mask else self
+
+    def with_mask(self, hidden: Array) -> "Camera":
+        """The same camera, less the pixels that are true in (height, width) `hidden`."""
+        return replace(self, mask=Mask(hidden))
+
     def project(self, points: Array) -> tuple[Array, Array]:
-        """(..., 3) points -> (..., 2) pixels, and whether each is in the picture."""
+        """(..., 3) points -> (..., 2) pixels, and whether each is in the picture and unmasked."""
         return self.project_rays(points - self.position)
 
     def project_rays(self, directions: Array) -> tuple[Array, Array]:
@@ -81,6 +100,8 @@ class Camera:
         u = pixels[..., 0]
         v = pixels[..., 1]
         in_picture = (u >= -0.5) & (u <= width - 0.5) & (v >= -0.5) & (v <= height - 0.5)
+        if self.mask:
+            in_picture &= ~self.mask.hides(pixels)
         return pixels, in_picture
 
     def rays(self, pixels: Array) -> Array:
@@ -90,7 +111,10 @@ class Camera:
 
     def warped(self, new_from_old: Array, size: Size) -> "Camera":
         """The camera of this image after a 3 x 3 affine map of its pixels."""
-        return replace(self, size=size, intrinsics=new_from_old @ self.intrinsics)
+        camera = replace(self, size=size, intrinsics=new_from_old @ self.intrinsics, mask=None)
+        if self.mask:
+            return replace(camera, mask=self.mask.warped(new_from_old, camera.size))
+        return camera
 
     def resized(self, size: Size) -> "Camera":
         """The camera of this image after a resize to `size`."""

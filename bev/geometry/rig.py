@@ -1,6 +1,7 @@
 """Named cameras on one vehicle, and the rig file."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from bev.arrays import Array
 from bev.errors import InputError, concerning, unknown
 from bev.geometry.camera import Camera, intrinsic_matrix
 from bev.geometry.lenses import make_lens
+from bev.geometry.mask_files import mask_entry, read_mask
 from bev.geometry.poses import make_pose, quaternion_wxyz, rotation_matrices
 from bev.io.documents import convert, read_yaml, to_yaml
 from bev.io.files import write_bytes
@@ -38,6 +40,7 @@ class _CameraEntry(msgspec.Struct, kw_only=True, omit_defaults=True):
     distortion: tuple[float, ...] = ()
     intrinsics: _Intrinsics
     ego_from_camera: _Pose
+    mask: Any = None
 
 
 class _RigFile(msgspec.Struct):
@@ -67,6 +70,11 @@ class Rig(Mapping[str, Camera]):
     def __repr__(self) -> str:
         return f"Rig({', '.join(self)})"
 
+    @property
+    def mask_files(self) -> list[Path]:
+        """The pictures that its masks were read from."""
+        return [camera.mask.file for camera in self.values() if camera.mask and camera.mask.file]
+
     def subset(self, names: Mapping[str, object] | list[str]) -> "Rig":
         """The named cameras, in this rig's order."""
         for name in names:
@@ -79,15 +87,15 @@ class Rig(Mapping[str, Camera]):
         """Read a rig file (YAML)."""
         document = read_yaml(Path(path))
         with concerning(path):
-            return cls.from_document(document)
+            return cls.from_document(document, Path(path).parent)
 
     def save(self, path: str | Path) -> None:
-        """Write a rig file (YAML)."""
+        """Write a rig file (YAML). Its masks are inside it."""
         write_bytes(Path(path), to_yaml(self.to_document()))
 
     @classmethod
-    def from_document(cls, document: Any) -> "Rig":
-        """From the parsed contents of a rig file."""
+    def from_document(cls, document: Any, folder: Path | None = None) -> "Rig":
+        """From the parsed contents of a rig file. The masks that it names are in `folder`."""
         if not isinstance(document, dict) or "cameras" not in document:
             raise InputError(
                 "not a rig file: it has no `cameras`; `bev rig` converts calibration files"
@@ -95,7 +103,7 @@ class Rig(Mapping[str, Camera]):
         cameras = {}
         for name, entry in convert(document, _RigFile).cameras.items():
             with concerning(f"camera '{name}'"):
-                cameras[name] = _camera(convert(entry, _CameraEntry))
+                cameras[name] = _camera(convert(entry, _CameraEntry), folder)
         return cls(cameras)
 
     def to_document(self) -> dict[str, Any]:
@@ -114,7 +122,7 @@ def checked_pose(translation: Any, quaternion: Any) -> Array:
     return make_pose(rotation_matrices(quaternion), translation)
 
 
-def _camera(entry: _CameraEntry) -> Camera:
+def _camera(entry: _CameraEntry, folder: Path | None) -> Camera:
     given = entry.intrinsics
     if given.fx <= 0 or given.fy <= 0:
         raise InputError("intrinsics: fx and fy must be positive")
@@ -122,7 +130,11 @@ def _camera(entry: _CameraEntry) -> Camera:
     intrinsics[0, 1] = given.skew
     lens = make_lens(entry.lens.lower() or "pinhole", entry.distortion)
     pose = checked_pose(entry.ego_from_camera.translation, entry.ego_from_camera.quaternion_wxyz)
-    return Camera(entry.size, intrinsics, pose, lens)
+    camera = Camera(entry.size, intrinsics, pose, lens)
+    if entry.mask is None:
+        return camera
+    with concerning("mask"):
+        return replace(camera, mask=read_mask(entry.mask, camera.size, folder))
 
 
 def _entry(camera: Camera) -> _CameraEntry:
@@ -137,4 +149,5 @@ def _entry(camera: Camera) -> _CameraEntry:
         distortion=camera.lens.distortion,
         intrinsics=_Intrinsics(fx, fy, cx, cy, skew),
         ego_from_camera=_Pose((x, y, z), (qw, qx, qy, qz)),
+        mask=mask_entry(camera.mask),
     )

@@ -149,31 +149,44 @@ def shrink_factor(source: Camera, view: Camera) -> int:
 
 
 class Resampler:
-    """Forms a view's image from a source image that was first shrunk by `shrink`."""
+    """Forms a view's image from a source image that was first shrunk by `shrink`.
+
+    What the source's mask hides is black, as is all that lies outside its image.
+    """
 
     def __init__(
         self, source: Camera, view: Camera, shrink: int, interpolation: str = "linear"
     ) -> None:
         self._interpolation = INTERPOLATIONS[interpolation]
         self._view = view
-        source = source.warped(resizing(1 / shrink, 1 / shrink), source.size)
+        mask = source.mask
+        source = source.unmasked.warped(resizing(1 / shrink, 1 / shrink), source.size)
         self._source = source
         self._maps = None
+        self._kept: Array | None = None  # (height, width) uint8: 0 where masked
         if source.lens == PINHOLE and view.lens == PINHOLE:
             # H = K_source R_source^T R_view K_view^-1
             source_from_ray = source.intrinsics @ source.rotation.T
             self._homography = source_from_ray @ view.rotation @ np.linalg.inv(view.intrinsics)
         else:
             self._maps = cv2.convertMaps(self.source_pixels(), None, cv2.CV_16SC2)
+        if mask:
+            self._kept = (self._warp(mask.shrunk(shrink), cv2.INTER_LINEAR) == 0).view(np.uint8)
 
     def source_pixels(self) -> Array:
         """(height, width, 2): where each pixel of the view lies in the shrunk source."""
         pixels, _ = self._source.project_rays(self._view.rays(pixel_grid(self._view.size)))
         pixels = np.nan_to_num(pixels, nan=_BEFORE_THE_IMAGE)
+        if self._kept is not None:
+            pixels[self._kept == 0] = _BEFORE_THE_IMAGE
         return pixels.clip(_BEFORE_THE_IMAGE, _BEYOND_THE_IMAGE).astype(np.float32)
 
     def __call__(self, image: Array) -> Array:
+        view = self._warp(image, self._interpolation)
+        return view if self._kept is None else cv2.copyTo(view, self._kept)
+
+    def _warp(self, image: Array, interpolation: int) -> Array:
         if self._maps is not None:
-            return cv2.remap(image, *self._maps, self._interpolation)
-        flags = self._interpolation | cv2.WARP_INVERSE_MAP
+            return cv2.remap(image, *self._maps, interpolation)
+        flags = interpolation | cv2.WARP_INVERSE_MAP
         return cv2.warpPerspective(image, self._homography, self._view.size, flags=flags)

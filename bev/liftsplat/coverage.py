@@ -1,7 +1,7 @@
 """The ground that cameras look at, and the ground that is too near for them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import cv2
@@ -32,6 +32,7 @@ class GroundOutlines:
 
     seen: list[Array]
     too_near: list[Array]
+    hidden: list[Array] = field(default_factory=list)  # holes in `seen`
 
     @classmethod
     def of(cls, origin: Array, rays: Array, depth: tuple[float, float]) -> "GroundOutlines":
@@ -75,6 +76,40 @@ class GroundOutlines:
             too_near=[_simplified(polygon, tolerance) + origin[:2] for polygon in too_near],
         )
 
+    @classmethod
+    def of_masked(cls, origin: Array, rays: Array, depth: tuple[float, float]) -> "GroundOutlines":
+        """As `of`, where a column may see ground both below and above a part of the body.
+
+        The ground behind that part is a hole, or if it is near enough, more of the blind ring.
+        """
+        nearest, farthest = depth
+        height = max(origin[2], 0.0)
+        rays = rays.copy()
+        imaged = np.isfinite(rays[..., 2])
+        hidden = []
+        for column in np.flatnonzero(imaged.any(axis=0)):
+            rows = np.flatnonzero(imaged[:, column])
+            for gap in np.flatnonzero(np.diff(rows) > 1):
+                above = rays[rows[gap], column]
+                below = rays[rows[gap + 1], column]
+                start = float(_depth_of_fall(below[2:], height)[0])
+                end = float(_depth_of_fall(above[2:], (1 - _LOWEST_RAY_HEIGHT) * height)[0])
+                end = min(end, farthest)
+                if not start < end:  # also below a gap that has joined the ring, where it is NaN
+                    continue
+                if end <= _WIDEST_BLIND_RING * nearest:
+                    rays[rows[gap + 1] :, column] = np.nan
+                else:
+                    hidden.append(_strip(rays[rows[gap]], column, start, end) + origin[:2])
+        return replace(cls.of(origin, rays, depth), hidden=hidden)
+
+
+def _strip(row: Array, column: int, start: float, end: float) -> Array:
+    """The ground between two depths, from a column's left neighbour to its right."""
+    sides = row[[max(column - 1, 0), min(column + 1, len(row) - 1)], :2]
+    sides = np.where(np.isnan(sides), row[column, :2], sides)
+    return np.vstack([start * sides, end * sides[::-1]])
+
 
 def _disc(radius: float) -> Array:
     angles = np.linspace(0, 2 * np.pi, _DISC_CORNERS, endpoint=False)
@@ -100,8 +135,17 @@ def draw_coverage(views: Iterable[tuple[GroundOutlines, Array]], grid: Grid) -> 
         # OpenCV takes the column first, which is y.
         rotation = scale * grid_from_ego[1::-1, :2].T
         shift = scale * (grid_from_ego[:2, 3] - first_centre)[::-1]
-        for mask, polygons in ((seen, outlines.seen), (too_near, outlines.too_near)):
+        # A hole in one view must not erase what another sees.
+        own = np.zeros_like(seen) if outlines.hidden else seen
+        layers = (
+            (own, outlines.seen, 1),
+            (own, outlines.hidden, 0),
+            (too_near, outlines.too_near, 1),
+        )
+        for mask, polygons, value in layers:
             for polygon in polygons:
                 corners = (polygon @ rotation + shift).astype(np.int32)
-                cv2.fillPoly(mask, [corners], 1, shift=_FRACTION_BITS)
+                cv2.fillPoly(mask, [corners], value, shift=_FRACTION_BITS)
+        if outlines.hidden:
+            seen |= own
     return Coverage(seen=seen.view(bool), blind=too_near > seen)

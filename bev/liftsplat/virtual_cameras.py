@@ -45,6 +45,7 @@ T = TypeVar("T")
 # Rays that trace a view's outline on the ground.
 _OUTLINE_COLUMNS = 129
 _OUTLINE_ROWS = 33
+_MASKED_OUTLINE_ROWS = 129  # a mask ends nearer the horizon, where a row is more metres
 _STEEPEST_RAY = 1e-3  # the least part of a unit ray that lies along the ground
 
 # How like a training camera another must be to get the original's plain crop.
@@ -76,7 +77,7 @@ class VirtualCamera:
     def rays(self) -> Array:
         """(rows, columns, 3): each frustum pixel's ray, in the ego frame, to one metre of depth.
 
-        It is NaN where the real camera saw nothing.
+        It is NaN where the real camera saw nothing, or is masked.
         """
         return self._where_imaged(self._frustum_rays)
 
@@ -97,10 +98,12 @@ class VirtualCamera:
         """The ground that the view looks at, within the model's range of depths."""
         width, height = self.view.assumed.size
         across = np.linspace(-0.5, width - 0.5, _OUTLINE_COLUMNS)
-        down = np.linspace(-0.5, height - 0.5, _OUTLINE_ROWS)
+        rows = _MASKED_OUTLINE_ROWS if self.source.mask else _OUTLINE_ROWS
+        down = np.linspace(-0.5, height - 0.5, rows)
         pixels = np.stack(np.meshgrid(across, down), axis=-1)
         rays = self._where_imaged(self._rays_through(pixels))
-        return GroundOutlines.of(self.source.position, rays, self.config.model.depth)
+        trace = GroundOutlines.of_masked if self.source.mask else GroundOutlines.of
+        return trace(self.source.position, rays, self.config.model.depth)
 
     @cached_property
     def _frustum_rays(self) -> Array:
@@ -200,11 +203,12 @@ def virtual_cameras(rig: Rig, metadata: ModelMetadata) -> list[VirtualCamera]:
 @lru_cache(maxsize=256)
 def _virtual_cameras_of(name: str, camera: Camera, metadata: ModelMetadata) -> list[VirtualCamera]:
     image = metadata.image
+    # A mask takes pixels out of the views, and does not move them.
     if image.framing == "crop":
-        views = _crop_views(camera, image, metadata.rig)
+        views = _crop_views(camera.unmasked, image, metadata.rig)
     else:
         horizon = USUAL_HORIZON if image.horizon is None else image.horizon
-        views = level_views(camera, image.size, image.fov, horizon)
+        views = level_views(camera.unmasked, image.size, image.fov, horizon)
     if not views:
         raise InputError(
             f"camera '{name}' sees nothing near the horizon, where this model looks; check its "
@@ -218,7 +222,7 @@ def _crop_views(camera: Camera, image: ImageConfig, training_rig: Rig) -> list[V
     """The original's crop of a camera like one of training's; else views resampled to be so."""
 
     def cropped(source: Camera) -> View:
-        return original_crop(source, image.size, image.crop_end)
+        return original_crop(source.unmasked, image.size, image.crop_end)
 
     crop = cropped(camera)
     trained = [cropped(known).camera for known in training_rig.values()]
@@ -249,7 +253,8 @@ def fitted_views(metadata: ModelMetadata, rigs: Sequence[Rig]) -> ImageConfig:
         return replace(image, crop_end=max(ends))
     if image.horizon is None:
         shares = [
-            fitting_horizon(each.source, each.view.camera, USUAL_HORIZON) for each in virtuals
+            fitting_horizon(each.source.unmasked, each.view.camera, USUAL_HORIZON)
+            for each in virtuals
         ]
         image = replace(image, horizon=round(float(np.median(shares)), 2))
     widths = [round(field_of_view(virtual.view.camera), 2) for virtual in virtuals]
