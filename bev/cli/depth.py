@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from bev.cli.shared import Data, Minutes, Overrides, open_input, with_minutes
+from bev.cli.shared import Data, Minutes, Overrides, RigFile, load_rig, open_input, with_minutes
 
 
 def command(
@@ -17,14 +17,15 @@ def command(
     ] = None,
     split: Annotated[str, Option(help="By default the training split, else everything.")] = "",
     minutes: Minutes = None,
+    rig: RigFile = None,
 ) -> None:
     """Write depth labels without lidar: from a stereo pair, or from video and the ego's motion."""
     from bev.datasets.splits import unscored_frames
     from bev.io.outputs import Output
     from bev.videodepth.config import video_config
 
-    output = Output()
-    dataset = open_input(output, data)
+    output = Output(rig)
+    dataset = open_input(output, data, load_rig(rig))
     indices = dataset.select(split) if split else unscored_frames(dataset)
     output.require_empty(out)
 

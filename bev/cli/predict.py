@@ -48,7 +48,7 @@ def command(
         load, weights, trust_rig=trust_rig, allow_photographs=allow_photographs, parts=parts
     )
     exported = load_model() if weights.lower().endswith(".onnx") else None
-    if exported and not cameras and source.is_dir() and not holds_calibration(source):
+    if exported and not cameras and source.exists() and not holds_calibration(source):
         notice(f"No --rig given: using the one that {weights} was exported for.")
         cameras = exported.rig
     with Output(weights_file(weights), rig, code_file(parts), overwrite=overwrite) as output:

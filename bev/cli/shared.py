@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 _WEIGHTS = "A .safetensors, an exported .onnx, a checkpoint of the original code, or `sim`."
 _OWN_DATASET = "or FILE.py:NAME, a bev.Dataset of your own"
-_INPUT = f"A nuScenes-layout root; a folder of each camera's images or video; {_OWN_DATASET}."
-DATA_HELP = f"A nuScenes-layout root; your own labelled recordings; {_OWN_DATASET}."
+_DATASETS = "A nuScenes-layout root; a ROS bag; a KITTI folder"
+_INPUT = f"{_DATASETS}; a folder of each camera's images or video; one video; {_OWN_DATASET}."
+DATA_HELP = f"{_DATASETS}; your own labelled recordings; {_OWN_DATASET}."
 _PAIR_NAME_WIDTH = 40
 
 Weights = Annotated[str, Argument(help=_WEIGHTS)]

@@ -13,7 +13,8 @@ from bev.arrays import Array
 from bev.datasets import validation
 from bev.errors import InputError, concerning, notice, unknown
 from bev.geometry.poses import yaw_of
-from bev.io.documents import read_json
+from bev.io.documents import read_written_json
+from bev.io.names import entry_named
 from bev.structures.frame import IGNORED, LONGEST_GAP, Annotations, Frame, Raster
 
 EVERYTHING = "all"
@@ -113,11 +114,15 @@ class Dataset(ABC):
         return np.arange(first if count is None else max(first, index - count), index)
 
     def ego_poses(self) -> tuple[Array, Array] | None:
-        """(frames,) seconds and (frames, 3) x, y and yaw in the world, if every frame has both."""
-        _, times, poses = self.timeline
-        if np.isnan(times).any() or np.isnan(poses).any():
-            return None
-        return times, np.column_stack([poses[:, :2, 3], yaw_of(poses)])
+        """(frames,) seconds and (frames, 3) x, y and yaw in the world; None if no frame has both.
+
+        A frame without a pose has NaN for one, and so has every frame of a scene that lacks a time.
+        """
+        scenes, times, poses = self.timeline
+        is_untimed = np.isin(scenes, np.unique(scenes[np.isnan(times)]))
+        planar = np.column_stack([poses[:, :2, 3], yaw_of(poses)])
+        planar[is_untimed] = np.nan
+        return None if np.isnan(planar).all() else (np.where(is_untimed, np.nan, times), planar)
 
     # What is labelled
 
@@ -286,8 +291,8 @@ def _names_in(annotations: Annotations) -> _LabelNames:
 
 def read_splits(folder: Path) -> dict[str, list[str]]:
     """The folder's `splits.json`, if it has one."""
-    path = folder / "splits.json"
-    return read_json(path, dict[str, list[str]]) if path.exists() else {}
+    path = entry_named(folder, "splits.json")
+    return read_written_json(path, dict[str, list[str]]) if path else {}
 
 
 def describe(dataset: Dataset, split: str, indices: Sequence[int] | Array) -> str:

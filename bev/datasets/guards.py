@@ -1,28 +1,31 @@
 """Which names each kind of input would read, so that a command writes none of them."""
 
-import unicodedata
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from bev.datasets.camera_files import LABEL_FOLDERS, has_cameras
 from bev.datasets.clips import Clip
 from bev.datasets.dataset import Dataset
 from bev.datasets.nuscenes import NuScenes
-from bev.datasets.recordings import LABEL_FOLDERS, Recordings
+from bev.datasets.poses_file import POSES_FILES
+from bev.datasets.recordings import Recording, Recordings, rig_file_for
 from bev.io.images import IMAGE_SUFFIXES
 from bev.io.inputs import Inputs, Parts
+from bev.io.names import entry_named, folded
 from bev.io.user_code import code_file
 from bev.io.video import VIDEO_SUFFIXES
 
-_SETTINGS = {"rig.yaml", "splits.json", "poses.csv"}
+_SETTINGS = {"rig.yaml", "splits.json", *POSES_FILES}
 
 
 def guard_frames(inputs: Inputs, *paths: Path | None) -> None:
     """Each is an image, a video, or a folder whose images are frames."""
     for path in paths:
         if path and path.is_dir():
-            inputs.reserve(path, _is_image)
+            inputs.reserve(path, partial(_has_suffix, IMAGE_SUFFIXES))
         else:
             inputs.add(path)
 
@@ -42,21 +45,31 @@ def guard_clip(inputs: Inputs, path: Path, clip: Clip) -> None:
 def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
     """Its files, and the places where more cameras, frames, labels or settings would be found."""
     inputs.add(dataset.root)
-    if not isinstance(dataset, NuScenes | Recordings):
+    input_files = getattr(dataset, "input_files", None)
+    if isinstance(dataset, Recordings):
+        for recording in dataset.recordings:
+            _guard_recording(inputs, recording)
+    elif callable(input_files):
+        _guard_listed(inputs, dataset, list(map(Path, input_files())))
+    elif isinstance(dataset, NuScenes):
+        _, firsts = np.unique(dataset.scenes, return_index=True)
+        folders = {file.parent for index in firsts for file in dataset.frame(index).image_files}
+        guard_frames(inputs, *(folders - {dataset.root}))
+    else:
         _guard_files(inputs, dataset)
         return
-    scenes, firsts = np.unique(dataset.scenes, return_index=True)
-    frames = [dataset.frame(index) for index in firsts]
-    homes = [dataset.root]
-    if isinstance(dataset, Recordings):
-        homes += [each for each in dataset.root.iterdir() if each.resolve().name in scenes]
-        cameras = {_folded(name) for frame in frames for name in frame.rig}
-        for home in homes:
-            _guard_recording(inputs, home, cameras)
-    for home in homes:
-        inputs.reserve(home, _is_setting)
-    image_folders = {file.parent for frame in frames for file in frame.image_files}
-    guard_frames(inputs, *(image_folders - set(homes)))
+    if dataset.root.is_dir():
+        inputs.reserve(dataset.root, _is_setting)
+
+
+def _guard_listed(inputs: Inputs, dataset: Dataset, paths: list[Path]) -> None:
+    """A new file in or just below a listed folder would be read, if it is like those there."""
+    inputs.add(*paths)
+    folders = [path for path in paths if path.is_dir() and not _is_home(path, dataset)]
+    folders += [inner for folder in folders for inner in folder.iterdir() if inner.is_dir()]
+    for folder in folders:
+        suffixes = {entry.suffix.lower() for entry in folder.iterdir()} - {""}
+        inputs.reserve(folder, partial(_has_suffix, suffixes))
 
 
 def _guard_files(inputs: Inputs, dataset: Dataset) -> None:
@@ -73,17 +86,25 @@ def _is_home(folder: Path, dataset: Dataset) -> bool:
     return folder.resolve() in (Path.cwd(), dataset.root.resolve())
 
 
-def _guard_recording(inputs: Inputs, folder: Path, cameras: set[str]) -> None:
-    reads = partial(_is_in_recording, cameras)
+def _guard_recording(inputs: Inputs, recording: Recording) -> None:
+    folder = recording.path
+    inputs.add(rig_file_for(folder))
+    if not folder.is_dir():
+        return
+    reads = partial(_is_in_recording, set(map(folded, recording.given_rig)))
     inputs.reserve(folder, reads)
+    inputs.reserve(folder, _is_setting)
+    labels = entry_named(folder, "labels")
     # Each on its own too, since it may be a link to another place.
-    for entry in [*folder.glob("[!.]*"), *folder.glob("labels/[!.]*")]:
+    for entry in [*folder.glob("[!.]*"), *(labels.glob("[!.]*") if labels else ())]:
         if entry.is_dir() and reads(entry.relative_to(folder).parts):
             inputs.reserve(entry, lambda parts: len(parts) == 1)
+    if not has_cameras(folder, recording.given_rig):  # the folder is its one camera's
+        guard_frames(inputs, folder)
 
 
 def _is_in_recording(cameras: set[str], parts: Parts) -> bool:
-    name = _folded(parts[0])
+    name = folded(parts[0])
     if name in LABEL_FOLDERS:
         return True
     if name in cameras:
@@ -91,14 +112,9 @@ def _is_in_recording(cameras: set[str], parts: Parts) -> bool:
     return Path(name).stem in cameras and Path(name).suffix in {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES}
 
 
-def _is_image(parts: Parts) -> bool:
-    return len(parts) == 1 and Path(parts[0]).suffix.lower() in IMAGE_SUFFIXES
+def _has_suffix(suffixes: Collection[str], parts: Parts) -> bool:
+    return len(parts) == 1 and Path(parts[0]).suffix.lower() in suffixes
 
 
 def _is_setting(parts: Parts) -> bool:
-    return len(parts) == 1 and _folded(parts[0]) in _SETTINGS
-
-
-def _folded(name: str) -> str:
-    """As the disks of Windows and macOS compare names."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return len(parts) == 1 and folded(parts[0]) in _SETTINGS

@@ -6,9 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from bev.arrays import Array
+from bev.datasets.bags import find_bags, open_bag
+from bev.datasets.camera_files import is_camera_file
 from bev.datasets.dataset import Dataset
+from bev.datasets.kitti import open_kitti
 from bev.datasets.nuscenes import NuScenes, find_tables
-from bev.datasets.recordings import Recordings
+from bev.datasets.recordings import Recordings, rig_file_for
 from bev.datasets.validation import check_frame, check_scenes
 from bev.errors import InputError, concerning
 from bev.geometry.rig import Rig
@@ -18,10 +21,10 @@ from bev.threads import thread_map
 
 
 def open_dataset(data: str | Path | Dataset, rig: Rig | None = None) -> Dataset:
-    """A nuScenes-layout root, a recording, a folder of recordings, or a `Dataset` as it is.
+    """The frames of a nuScenes-layout root, a bag, a KITTI folder, recordings or one video.
 
-    `rig` is for recordings, in place of their `rig.yaml`. No text makes this run any code, so
-    it is safe for a path out of a config.
+    A `Dataset` is returned as it is. `rig` replaces a recording's `rig.yaml`, or a bag's
+    calibration. No text makes this run any code, so it is safe for a path out of a config.
     """
     if isinstance(data, Dataset):
         if rig is not None:
@@ -29,20 +32,30 @@ def open_dataset(data: str | Path | Dataset, rig: Rig | None = None) -> Dataset:
         _check_subclass(data)
         return data
     if not isinstance(data, str | Path):
-        raise InputError(f"data must be a folder or an instance of bev.Dataset, not {data!r}")
+        raise InputError(f"data must be a path or an instance of bev.Dataset, not {data!r}")
     path = Path(data)
     if names_code(path):
         raise InputError(f"{path}: no such folder; only a command's own data may name code")
-    if not path.is_dir():
-        raise InputError(f"{path}: no such folder")
-    layout = find_tables(path)
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    layout = find_tables(path) if path.is_dir() else None
     if layout is None:
-        return Recordings(path, rig)
+        return _open_other(path, rig)
     if rig is not None:
         raise InputError(
             f"{path} is in the nuScenes layout, which holds its own calibration; leave out --rig"
         )
     return NuScenes(layout.root, layout.tables)
+
+
+def _open_other(path: Path, rig: Rig | None) -> Dataset:
+    for opener in (open_bag, open_kitti):
+        dataset = opener(path, rig)
+        if dataset is not None:
+            return dataset
+    if not path.is_dir() and not is_camera_file(path):
+        raise InputError(f"{path}: not a folder, a video, an image or a bag (.bag, .mcap, .db3)")
+    return Recordings(path, rig)
 
 
 def import_dataset(reference: str | Path) -> Dataset:
@@ -83,9 +96,13 @@ def _check_subclass(dataset: Dataset) -> None:
 
 def holds_calibration(path: Path) -> bool:
     """Whether the data at `path` needs no rig to be given."""
-    if names_code(path) or find_tables(path):
+    if names_code(path) or (path.is_dir() and find_tables(path)):
         return True
-    return any([*path.glob("rig.yaml"), *path.glob("*/rig.yaml")])
+    if is_camera_file(path):
+        return rig_file_for(path).is_file()
+    if any([*path.glob("rig.yaml"), *path.glob("*/rig.yaml")]):
+        return True
+    return bool(find_bags(path)) or open_kitti(path, None) is not None
 
 
 def broken_images(dataset: Dataset, indices: Array) -> list[str]:

@@ -1,32 +1,34 @@
-"""A user's own recordings: a folder of images or a video for each camera, and optional labels."""
+"""A user's own recordings: images or a video for each camera, and optional poses and labels."""
 
+import math
 import os
-from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from bev.arrays import Array
+from bev.arrays import Array, frozen
 from bev.datasets.box_files import read_boxes
+from bev.datasets.camera_files import camera_sources, has_cameras, match_shots
+from bev.datasets.camera_files import images_in as images_in
+from bev.datasets.camera_files import visible_entries as visible_entries
 from bev.datasets.dataset import Dataset, Timeline, read_splits
-from bev.datasets.matching import frame_times, match_names, match_times, natural_key, times_in_names
+from bev.datasets.poses_file import POSES_FILES
 from bev.datasets.rasters import white_is_ignored
+from bev.datasets.shot_poses import ShotPoses, read_shot_poses
+from bev.datasets.shots import Shot, listed
 from bev.errors import InputError, concerning, notice
 from bev.geometry.rig import Rig
-from bev.io.images import IMAGE_SUFFIXES, ImageSource
-from bev.io.video import VIDEO_SUFFIXES, Video
+from bev.io.names import composed, entry_named, files_by_stem
 from bev.structures.boxes import Boxes
 from bev.structures.classes import is_standard
 from bev.structures.frame import Annotations, Frame, Raster
 
-LABEL_FOLDERS = ("boxes", "labels")
-
 
 class Recordings(Dataset):
-    """`root` is one recording, or holds one in each subfolder.
+    """`root` is one recording, or holds one in each subfolder; or it is one camera's video.
 
     Each is a scene, and a split, of its folder's name. `rig` replaces any `rig.yaml`.
     """
@@ -35,27 +37,31 @@ class Recordings(Dataset):
 
     def __init__(self, root: Path, rig: Rig | None = None) -> None:
         self.root = root
-        recordings = _find_recordings(root, rig)
-        self._is_single = recordings[0].folder == root
-        self._frames = [(recording, shot) for recording in recordings for shot in recording.shots]
+        self.recordings = _find_recordings(root, rig)
+        self._is_single = self.recordings[0].path == root
+        self._frames = [(each, shot) for each in self.recordings for shot in range(len(each.shots))]
         self.scenes = np.array([recording.name for recording, _ in self._frames])
         self._has_reported_categories = False
 
     def frame(self, index: int) -> Frame:
-        recording, shot = self._frames[index]
-        name = shot.name if self._is_single else f"{recording.name}_{shot.name}"
-        return Frame(name, shot.images, recording.rig, time=shot.time, scene=recording.name)
+        recording, number = self._frames[index]
+        return recording.frame(number, "" if self._is_single else f"{recording.name}_")
 
     def annotations(self, index: int) -> Annotations:
         if not self._has_reported_categories:
             self._report_own_categories()
             self._has_reported_categories = True
-        return Annotations(self._boxes(index), rasters=self._rasters(index))
+        boxes = self._boxes(index)
+        frame = self.frame(index)
+        if boxes is not None and frame.has_pose:
+            boxes = boxes.moved(frame.world_from_ego)
+        return Annotations(boxes, rasters=self._rasters(index))
 
     @cached_property
     def timeline(self) -> Timeline:
-        times = np.array([shot.time for _, shot in self._frames], np.float64)  # None is NaN
-        return Timeline(self.scenes, times, np.full((len(times), 4, 4), np.nan))
+        times = np.concatenate([each.poses.times for each in self.recordings])
+        poses = np.concatenate([each.poses.world_from_ego for each in self.recordings])
+        return Timeline(self.scenes, times, poses)
 
     def categories(self, indices: Array) -> set[str]:
         labelled = filter(None, map(self._boxes, indices))
@@ -68,7 +74,11 @@ class Recordings(Dataset):
         return {name for index in indices for name in self._rasters(index)}
 
     def own_splits(self) -> dict[str, list[str]]:
-        return read_splits(self.root)
+        spelled = {composed(each.name): each.name for each in self.recordings}
+        return {
+            split: [spelled.get(composed(scene), scene) for scene in scenes]
+            for split, scenes in read_splits(self.root).items()
+        }
 
     def splits(self) -> dict[str, list[str]]:
         return self.own_splits() if self._is_single else super().splits()
@@ -84,167 +94,155 @@ class Recordings(Dataset):
             )
 
     def _boxes(self, index: int) -> Boxes | None:
-        recording, shot = self._frames[index]
-        path = recording.folder / "boxes" / f"{shot.name}.json"
-        return read_boxes(path) if path.is_file() else None
+        """In the ego frame."""
+        recording, number = self._frames[index]
+        path = recording.box_files.get(composed(recording.shots[number].name))
+        return read_boxes(path) if path else None
 
     def _rasters(self, index: int) -> dict[str, Raster]:
-        recording, shot = self._frames[index]
-        rasters = {}
-        for folder, ignores_white in recording.raster_folders.items():
-            path = folder / f"{shot.name}.png"
-            if path.is_file():
-                rasters[folder.name] = Raster(path, ignores_white)
-        return rasters
-
-
-class Shot(NamedTuple):
-    """The images of one frame of a recording."""
-
-    name: str
-    images: dict[str, ImageSource]
-    time: float | None  # seconds
+        recording, number = self._frames[index]
+        shot = composed(recording.shots[number].name)
+        return {name: files[shot] for name, files in recording.rasters.items() if shot in files}
 
 
 @dataclass(frozen=True)
 class Recording:
-    """One drive's folder, with its cameras' images matched into frames."""
+    """One drive, with its cameras' images matched into frames."""
 
-    folder: Path
-    rig: Rig
+    path: Path  # a folder, or one camera's file
+    given_rig: Rig
+    rig: Rig  # those of its cameras that have images here
     shots: list[Shot]
+    poses: ShotPoses
 
     @classmethod
-    def open(cls, folder: Path, rig: Rig) -> "Recording":
-        sources = _camera_sources(folder, rig)
-        videos = {name: source for name, source in sources.items() if isinstance(source, Video)}
-        files = {name: source for name, source in sources.items() if isinstance(source, list)}
-        if videos and files:
-            raise InputError(
-                f"{folder}: give every camera as images or every camera as a video, not a mix"
-            )
-        with concerning(folder):
-            shots = _shots_of_videos(videos) if videos else _shots_of_files(files)
-        incomplete = sum(len(shot.images) < len(sources) for shot in shots)
-        if incomplete:
-            notice(
-                f"{folder}: {incomplete} of {len(shots)} frames lack a camera, and use the others."
-            )
-        return cls(folder, rig, shots)
+    def open(cls, path: Path, rig: Rig) -> "Recording":
+        sources = camera_sources(path, rig)
+        with concerning(path):
+            shots = match_shots(sources)
+        _report_missing_images(path, shots, list(sources))
+        present = rig if len(sources) == len(rig) else rig.subset(sources)
+        file = _poses_file(path)
+        poses = read_shot_poses(file, shots, rig) if file else ShotPoses.unknown(shots)
+        return cls(path, rig, present, shots, poses)
+
+    def frame(self, number: int, prefix: str) -> Frame:
+        """`prefix` makes its name unique among several recordings."""
+        shot = self.shots[number]
+        seconds = float(self.poses.times[number])
+        time = None if math.isnan(seconds) else seconds
+        name = prefix + shot.name
+        if math.isnan(self.poses.world_from_ego[number, 0, 0]):
+            return Frame(name, shot.images, self.rig, time=time, scene=self.name)
+        pose = frozen(self.poses.world_from_ego[number])
+        exposures = dict.fromkeys(shot.images, pose)
+        for camera, delay in shot.delays.items():
+            if delay and camera in self.poses.exposures:
+                exposures[camera] = frozen(self.poses.exposures[camera][number])
+        return Frame(name, shot.images, self.rig, pose, exposures, time, self.name)
 
     @cached_property
     def name(self) -> str:
         """As the user wrote it: a link named `val` is for validation, wherever it leads."""
-        return Path(os.path.abspath(self.folder)).name  # noqa: PTH100
+        path = Path(os.path.abspath(self.path))  # noqa: PTH100
+        return path.name if path.is_dir() else path.stem
 
     @cached_property
-    def raster_folders(self) -> dict[Path, bool]:
-        """Each class's folder of label rasters, and whether 255 means unlabelled there."""
-        folders = filter(Path.is_dir, visible_entries(self.folder / "labels"))
-        return {folder: white_is_ignored(sorted(folder.glob("[!.]*.png"))) for folder in folders}
+    def box_files(self) -> dict[str, Path]:
+        """By the frame's name, composed."""
+        folder = entry_named(self.path, "boxes")
+        return self._label_files(folder, ".json") if folder else {}
+
+    @cached_property
+    def rasters(self) -> dict[str, dict[str, Raster]]:
+        """By class, and then by the frame's name, both composed."""
+        labels = entry_named(self.path, "labels")
+        rasters = {}
+        for folder in filter(Path.is_dir, visible_entries(labels) if labels else []):
+            files = self._label_files(folder, ".png")
+            ignores_white = white_is_ignored(sorted(files.values()))
+            rasters[composed(folder.name)] = {
+                frame: Raster(path, ignores_white) for frame, path in files.items()
+            }
+        return rasters
+
+    def _label_files(self, folder: Path, suffix: str) -> dict[str, Path]:
+        """A label that no frame finds would leave that frame unlabelled without a word."""
+        entries = visible_entries(folder)
+        files = files_by_stem(entries, suffix)
+        frames = {composed(shot.name) for shot in self.shots}
+        unlabelled = frames - set(files)
+        unused = [path for frame, path in files.items() if frame not in frames]
+        unused += [path for path in entries if composed(path.stem) in unlabelled]
+        if unused:
+            notice(
+                f"{folder}: passing over {len(unused)} of its files, such as {unused[0].name}; "
+                f"labels are named for their frames, as in {self.shots[0].name}{suffix}."
+            )
+        return files
 
 
-def visible_entries(folder: Path) -> list[Path]:
-    """What a folder holds, in natural order, without the names that start with a dot."""
-    return sorted(folder.glob("[!.]*"), key=lambda path: natural_key(path.stem))
-
-
-def images_in(folder: Path) -> list[Path]:
-    """A folder's image files, in natural order."""
-    paths = [path for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
-    for stem, count in Counter(path.stem for path in paths).items():
-        if count > 1:
-            raise InputError(f"{folder}: two images are named '{stem}'; keep one")
-    return paths
+def rig_file_for(path: Path) -> Path:
+    """Where a recording keeps its rig: in its folder, or beside its one file."""
+    return (path if path.is_dir() else path.parent) / "rig.yaml"
 
 
 def _find_recordings(root: Path, rig: Rig | None) -> list[Recording]:
-    shared_rig = rig or _rig_in(root)
+    shared_rig = rig or _rig_of(root)
+    if not root.is_dir():
+        if not shared_rig:
+            raise InputError(f"{root}: give --rig, a rig file with the camera that took this")
+        return [Recording.open(root, shared_rig)]
     subfolders = {}
     for folder in filter(Path.is_dir, visible_entries(root)):
-        own_rig = rig or _rig_in(folder) or shared_rig
-        if own_rig and _has_cameras(folder, own_rig):
+        own_rig = rig or _rig_of(folder) or shared_rig
+        if own_rig and has_cameras(folder, own_rig):
             subfolders[folder] = own_rig
-    if shared_rig and (_has_cameras(root, shared_rig) or not subfolders):
+    if shared_rig and (has_cameras(root, shared_rig) or not subfolders):
         return [Recording.open(root, shared_rig)]
     if not subfolders:
         raise InputError(
-            f"{root}: neither nuScenes tables nor a rig.yaml here; for your own cameras, give --rig"
+            f"{root}: neither nuScenes tables, a bag, KITTI's calibration nor a rig.yaml here; "
+            "for your own cameras, give --rig"
         )
-    return [Recording.open(folder, own_rig) for folder, own_rig in subfolders.items()]
+    return [
+        Recording.open(folder, own_rig)
+        for folder, own_rig in subfolders.items()
+        if not _holds_depth_labels(folder, subfolders)
+    ]
 
 
-def _shots_of_videos(videos: dict[str, Video]) -> list[Shot]:
-    """Videos start together, and each runs at its own frame rate."""
-    times = {name: (np.arange(video.count) / video.rate).tolist() for name, video in videos.items()}
-    matches = match_times(times, {name: [""] * video.count for name, video in videos.items()})
-    seconds = frame_times(times, matches).tolist()
-    shots = []
-    for number, match in enumerate(matches):
-        images: dict[str, ImageSource] = {
-            camera: partial(videos[camera].read, image) for camera, image in match.images.items()
-        }
-        shots.append(Shot(str(number), images, seconds[number]))
-    return shots
+def _holds_depth_labels(folder: Path, recordings: Iterable[Path]) -> bool:
+    """They lie as a recording's images do, but are named for the other recordings' frames."""
+    prefixes = tuple(f"{other.name}_" for other in recordings if other != folder)
+    maps = (path for path in folder.glob("*/[!.]*") if path.suffix in (".png", ".pfm"))
+    first = next(maps, None)
+    if first is None or not first.name.startswith(prefixes):
+        return False
+    return all(path.name.startswith(prefixes) for path in maps if path.parent == first.parent)
 
 
-def _shots_of_files(files: dict[str, list[Path]]) -> list[Shot]:
-    stems = {camera: [path.stem for path in paths] for camera, paths in files.items()}
-    matches = match_names(stems)
-    seconds = times_in_names(stems, matches)
-    shots = []
-    for number, match in enumerate(matches):
-        images: dict[str, ImageSource] = {
-            camera: files[camera][image] for camera, image in match.images.items()
-        }
-        shots.append(Shot(match.name, images, None if seconds is None else float(seconds[number])))
-    return shots
+def _rig_of(path: Path) -> Rig | None:
+    file = rig_file_for(path)
+    return Rig.load(file) if file.is_file() else None
 
 
-def _camera_sources(folder: Path, rig: Rig) -> dict[str, list[Path] | Video]:
-    """Each camera's image files or video, in the rig's order."""
-    sources: dict[str, list[Path] | Video] = {}
-    for entry in visible_entries(folder):
-        name = entry.name if entry.is_dir() else entry.stem
-        if name not in rig:
-            if (entry.is_dir() and name not in LABEL_FOLDERS) or _is_video(entry):
-                notice(f"Skipping {entry}: the rig has no camera '{name}'.")
-            continue
-        source = _source_at(entry)
-        if not source:
-            continue
-        if name in sources:
-            raise InputError(
-                f"{folder}: camera '{name}' is there twice; keep one folder, video or image"
-            )
-        sources[name] = source
-    if not sources:
-        raise InputError(
-            f"{folder}: no images; expected a subfolder or a video named for each of "
-            + ", ".join(rig)
+def _poses_file(folder: Path) -> Path | None:
+    files = [file for name in POSES_FILES if (file := entry_named(folder, name))]
+    if len(files) > 1:
+        notice(f"{folder}: taking the poses from {files[0].name}, and not from {files[1].name}.")
+    return files[0] if files else None
+
+
+def _report_missing_images(path: Path, shots: list[Shot], cameras: list[str]) -> None:
+    gaps = []
+    for camera in cameras:
+        lacking = [camera not in shot.images for shot in shots]
+        if any(lacking):
+            gaps.append(f"{camera} in {listed(shots, lacking)}")
+    if gaps:
+        incomplete = sum(len(shot.images) < len(cameras) for shot in shots)
+        notice(
+            f"{path}: {incomplete} of {len(shots)} frames lack a camera, and use the others: "
+            f"{'; '.join(gaps)}."
         )
-    absent = [name for name in rig if name not in sources]
-    if absent:
-        notice(f"{folder}: no images of {', '.join(absent)}; using the other cameras.")
-    return {name: sources[name] for name in rig if name in sources}
-
-
-def _source_at(entry: Path) -> list[Path] | Video:
-    if entry.is_dir():
-        return images_in(entry)
-    if _is_video(entry):
-        return Video(entry)
-    return [entry] if entry.suffix.lower() in IMAGE_SUFFIXES else []
-
-
-def _is_video(entry: Path) -> bool:
-    return entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir()
-
-
-def _rig_in(folder: Path) -> Rig | None:
-    path = folder / "rig.yaml"
-    return Rig.load(path) if path.is_file() else None
-
-
-def _has_cameras(folder: Path, rig: Rig) -> bool:
-    return any(entry.name in rig or entry.stem in rig for entry in folder.iterdir())

@@ -1,7 +1,9 @@
 """Reading the YAML and JSON that people write, into typed structs."""
 
 import codecs
+import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -43,13 +45,13 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:opencv-matrix", _Loader.construct_mapping)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """A small UTF-8 file, with or without a byte-order mark."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    if path.stat().st_size > MAX_TEXT_BYTES:
+    if path.stat().st_size > max_bytes:
         raise InputError(
-            f"{path}: over the {MAX_TEXT_BYTES >> 20} MB limit for text; is it the right file?"
+            f"{path}: over the {max_bytes >> 20} MB limit for text; is it the right file?"
         )
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -99,6 +101,20 @@ def read_json(path: Path, schema: type[T]) -> T:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except msgspec.DecodeError as error:
         raise InputError(f"{path}: {error}{_excerpt(content, error)}") from None
+
+
+def read_written_json(path: Path, schema: type[T]) -> T:
+    """As `read_json`, for a file that people write: a key that is given twice is a fault."""
+    document = read_json(path, schema)
+    with concerning(path):
+        json.loads(path.read_bytes(), object_pairs_hook=_refuse_doubled_keys)
+    return document
+
+
+def _refuse_doubled_keys(pairs: list[tuple[str, Any]]) -> None:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise InputError(f"'{key}' is given twice")
 
 
 def convert(document: Any, schema: type[T]) -> T:

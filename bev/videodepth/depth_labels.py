@@ -73,14 +73,14 @@ def _in_raw_camera(disparity: Disparity, pair: StereoPair) -> Array:
 def video_depth_labels(dataset: Dataset, indices: Array, config: VideoConfig, out: Path) -> None:
     """Fill the new folder `out` with every camera's depth, in the frames `indices`.
 
-    One network learns from all the cameras' consecutive frames. The ego's poses give it metres.
+    One network learns from all the cameras' successive frames. The ego's poses give it metres.
     """
-    starts = _starts_of_steps(dataset, indices)
+    steps = _steps(dataset, indices)
     _refuse_unsafe_names(dataset, indices)
-    first_camera = next(iter(dataset.frame(starts[0]).rig.values()))
+    first_camera = next(iter(dataset.frame(steps[0, 0]).rig.values()))
     metadata = DepthMetadata(network_size(first_camera.size, config.pixels), grey=False, metres=1.0)
     with new_folder(out) as draft:
-        samples = _frame_pairs(dataset, starts, metadata.size)
+        samples = _frame_pairs(dataset, steps, metadata.size)
         with seeded(config.seed):
             task = VideoTask(config, freedom=0.0, has_masks=True)
         trained_on = f"{dataset.root.resolve().name}, {len(samples)} pairs of frames"
@@ -97,45 +97,52 @@ def video_depth_labels(dataset: Dataset, indices: Array, config: VideoConfig, ou
                 write_depth_label(draft, name, frame.name, model.predict(image))
 
 
-def _starts_of_steps(dataset: Dataset, indices: Array) -> Array:
-    """The frames whose next one, in the same scene, lies a useful distance away."""
-    ego_poses = dataset.ego_poses()
-    if ego_poses is None:
+def _steps(dataset: Dataset, indices: Array) -> Array:
+    """(steps, 2): frames, each with the next one of its scene that lies a useful distance away."""
+    positions = dataset.timeline.world_from_ego[:, :2, 3]
+    if np.isnan(positions).all():
         raise InputError(
-            f"{dataset.root}: depth from video needs ego poses, as the nuScenes layout has"
+            f"{dataset.root}: depth from video needs ego poses; a recording has them in poses.csv"
         )
-    positions = ego_poses[1][:, :2]
-    starts = indices[np.isin(indices + 1, indices)]
-    travel = np.linalg.norm(positions[starts + 1] - positions[starts], axis=1)
-    in_one_scene = dataset.scenes[starts] == dataset.scenes[starts + 1]
-    starts = starts[in_one_scene & (travel > _LEAST_TRAVEL) & (travel < _MOST_TRAVEL)]
-    if not len(starts):
+    steps = []
+    for stretch in np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1):
+        start = stretch[0]
+        for index in stretch[1:]:
+            travel = np.linalg.norm(positions[index] - positions[start])
+            in_one_scene = dataset.scenes[index] == dataset.scenes[start]
+            if in_one_scene and travel <= _LEAST_TRAVEL:
+                continue
+            if in_one_scene and travel < _MOST_TRAVEL:
+                steps.append((start, index))
+            start = index
+    if not steps:
         raise InputError(
-            f"{dataset.root}: no two consecutive frames are "
-            f"{_LEAST_TRAVEL} to {_MOST_TRAVEL} m apart"
+            f"{dataset.root}: no frame is followed by one that is "
+            f"{_LEAST_TRAVEL} to {_MOST_TRAVEL} m away"
         )
-    return starts[:: len(starts) // _MOST_STEPS + 1]
+    return np.array(steps[:: len(steps) // _MOST_STEPS + 1])
 
 
-def _frame_pairs(dataset: Dataset, starts: Array, size: Size) -> FramePairs:
-    """Each camera's image in a frame of `starts`, with its image in the next."""
+def _frame_pairs(dataset: Dataset, steps: Array, size: Size) -> FramePairs:
+    """Each camera's images at the two ends of each step."""
     images: list[PosedImage] = []
     places = {}  # in `images`, by frame and camera
-    for index in progress(np.union1d(starts, starts + 1).tolist(), "Reading"):
+    for index in progress(np.unique(steps).tolist(), "Reading"):
         frame = dataset.frame(index)
         annotations = dataset.annotations(index)
         for name in _plain_cameras(frame):
             image = resized(read_image(frame.images[name]), size)
-            camera = frame.rig[name].moved(frame.exposure_poses[name]).resized(size)
+            pose = frame.exposure_poses.get(name, frame.world_from_ego)
+            camera = frame.rig[name].moved(pose).resized(size)
             mobile = resized_mask(mask_of_boxes(frame, annotations, name), size)
             places[index, name] = len(images)
             images.append(PosedImage(image, camera, mobile))
 
-    chosen = set(starts.tolist())
+    ends = dict(steps.tolist())
     pairs = [
-        (place, places[index + 1, name])
+        (place, places[ends[index], name])
         for (index, name), place in places.items()
-        if index in chosen and (index + 1, name) in places
+        if index in ends and (ends[index], name) in places
     ]
     if not pairs:
         raise InputError(f"{dataset.root}: depth from video needs pinhole or radtan cameras")

@@ -135,3 +135,80 @@ def test_a_folder_without_a_rig_or_without_its_cameras(recording):
     (recording / "rig.yaml").unlink()
     with pytest.raises(InputError, match="--rig"):
         open_dataset(recording)
+
+
+def test_the_notice_says_which_frames_lack_which_camera(recording, caplog):
+    for name in ("CAM_BACK/1.png", "CAM_BACK/2.png", "CAM_FRONT/10.png"):
+        (recording / name).unlink()
+    open_dataset(recording)
+    assert "CAM_BACK in frames 1 to 2" in caplog.text and "CAM_FRONT in frame 10" in caplog.text
+
+
+def test_labels_are_found_in_any_case_and_strays_are_reported(recording, caplog):
+    label(recording)
+    (recording / "boxes/1.json").rename(recording / "boxes/1.JSON")
+    (recording / "boxes/2.json").rename(recording / "boxes/002.json")
+    (recording / "labels/drivable/1.png").rename(recording / "labels/drivable/1.PNG")
+    (recording / "labels").rename(recording / "Labels")
+    annotations = open_dataset(recording).annotations(0)
+    assert len(annotations.boxes) == 2 and list(annotations.rasters) == ["drivable"]
+    assert "such as 002.json" in caplog.text
+    (recording / "boxes/1.json").write_text("[]")
+    with pytest.raises(InputError, match=r"both 1\.\w+ and 1\.\w+; keep one"):
+        open_dataset(recording).annotations(0)
+
+
+def test_names_in_decomposed_unicode(recording, tmp_path):
+    camera = Rig.load(recording / "rig.yaml")["CAM_FRONT"]
+    data = tmp_path / "data"
+    shutil.copytree(recording / "CAM_FRONT", data / "Zu\u0308rich/arrie\u0300re")
+    (data / "splits.json").write_text(json.dumps({"val": ["Z\u00fcrich"]}))
+    dataset = open_dataset(data, Rig({"arri\u00e8re": camera}))
+    assert list(dataset.frame(0).images) == ["arri\u00e8re"] and len(dataset.select("val")) == 3
+
+
+def test_a_split_that_is_given_twice_is_refused(recording):
+    (recording / "splits.json").write_text('{"val": ["my drive"], "val": []}')
+    with pytest.raises(InputError, match=r"splits\.json: 'val' is given twice"):
+        open_dataset(recording).select("val")
+
+
+def test_the_rig_is_narrowed_to_the_cameras_that_are_there(recording, cli):
+    shutil.rmtree(recording / "CAM_BACK")
+    rig = open_dataset(recording).frame(0).rig
+    assert len(rig) == 5 and "CAM_BACK" not in rig
+    code, message = cli("predict", "sim", recording, "--out", recording / "CAM_BACK")
+    assert code == 1 and "would be read as data" in message
+
+
+def test_one_cameras_video_or_images_are_an_input(recording, cli, tmp_path):
+    rig = Rig.load(recording / "rig.yaml")
+    rig.subset(["CAM_FRONT"]).save(one := tmp_path / "one.yaml")
+    clip = tmp_path / "clip.MP4"
+    with video_writer(tmp_path / "clip.mp4", 10) as append:
+        for _ in range(2):
+            append(read_image(recording / "CAM_FRONT/1.png"))
+    (tmp_path / "clip.mp4").rename(clip)
+    out = tmp_path / "maps"
+    assert "give --rig" in cli("predict", "sim", clip, "--out", out)[1]
+    with pytest.raises(InputError, match="which of the rig's cameras"):
+        open_dataset(clip, rig)
+    assert (
+        "is an input"
+        in cli("predict", "sim", clip, "--rig", one, "--out", out, "--video", clip, "--overwrite")[
+            1
+        ]
+    )
+    assert cli("predict", "sim", clip, "--rig", one, "--out", out, "--no-pictures")[0] == 0
+    assert sorted(path.name for path in out.glob("*.npz")) == ["0.npz", "1.npz"]
+
+    frame = open_dataset(clip.rename(tmp_path / "CAM_BACK.mp4"), rig).frame(1)
+    assert (list(frame.rig), frame.time) == (["CAM_BACK"], pytest.approx(0.1))
+    assert len(open_dataset(recording / "CAM_BACK", Rig.load(one))) == 3
+
+
+def test_what_is_no_input_is_called_so(recording):
+    with pytest.raises(InputError, match="no such file or folder"):
+        open_dataset(recording / "clip.mp4")
+    with pytest.raises(InputError, match="not a folder, a video, an image or a bag"):
+        open_dataset(recording / "rig.yaml")
