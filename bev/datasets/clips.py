@@ -6,16 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from bev.arrays import Array
+from bev.datasets.camera_files import images_in, visible_entries
 from bev.datasets.dataset import Dataset
 from bev.datasets.matching import natural_key
 from bev.datasets.opening import holds_calibration, import_dataset, open_dataset
-from bev.datasets.pairs import frames_of, is_sequence
-from bev.datasets.recordings import images_in, visible_entries
+from bev.datasets.pairs import is_sequence, timed_frames_of
 from bev.errors import InputError, notice, unknown
 from bev.io.images import IMAGE_SUFFIXES, ImageSource
 from bev.io.outputs import MANIFEST
 from bev.io.user_code import names_code
-from bev.io.video import Video
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,9 @@ class Clip:
 def open_clip(
     path: Path | Dataset, rate: float | None = None, scene: str = "", camera: str = ""
 ) -> Clip:
-    """`rate` is in frames a second. `scene` and `camera` choose from a dataset.
+    """`rate`, in frames a second, replaces the times that a video or the frames' names give.
 
+    `scene` and `camera` choose from a dataset.
     `FILE.py:NAME` is run, so `path` is what the user typed, and never comes out of a file.
     """
     if isinstance(path, Path) and names_code(path):
@@ -54,18 +54,10 @@ def open_clip(
         raise InputError(f"{path}: not a video or a folder of frames")
     if path.is_dir() and (camera or (holds_calibration(path) and not images_in(path))):
         return _of_dataset(open_dataset(path), scene, camera)
-    frames = frames_of(_folder_of_frames(path) if path.is_dir() else path)
-    rate = rate or (None if path.is_dir() else Video(path).rate)
-    times = np.arange(len(frames)) / rate if rate else None
-    if times is None and all(map(_is_seconds, frames)):
-        frames = dict(sorted(frames.items(), key=lambda entry: float(entry[0])))
-        times = np.array([float(name) for name in frames])
+    frames, times = timed_frames_of(_folder_of_frames(path) if path.is_dir() else path)
+    if rate:
+        times = np.arange(len(frames)) / rate
     return Clip(list(frames), list(frames.values()), times)
-
-
-def _is_seconds(name: str) -> bool:
-    """The TUM sets name their frames so."""
-    return name.count(".") == 1 and name.replace(".", "").isdecimal()
 
 
 def _may_hold_frames(entry: Path) -> bool:

@@ -7,13 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from bev.datasets.matching import match_names
-from bev.datasets.recordings import images_in
+from bev.arrays import Array
+from bev.datasets.camera_files import images_in
+from bev.datasets.matching import Match, match_names, match_times, times_of_videos
+from bev.datasets.name_stamps import stamps_in
 from bev.errors import InputError, concerning, notice
 from bev.io.images import ImageSource, read_image
 from bev.io.video import VIDEO_SUFFIXES, Video
 
 Pair = tuple[str, ImageSource, ImageSource]  # a name, and the two images
+
+_MOST_NAMED = 3  # of the frames that are skipped
+_LARGEST_SKEW = 0.005  # seconds
 
 
 def is_sequence(path: Path) -> bool:
@@ -23,15 +28,23 @@ def is_sequence(path: Path) -> bool:
 
 def frames_of(path: Path) -> dict[str, ImageSource]:
     """The frames of a folder, a video or one image, by name and in order."""
-    if not is_sequence(path):
-        return {path.stem: path}
-    if not path.is_dir():
+    return timed_frames_of(path)[0]
+
+
+def timed_frames_of(path: Path) -> tuple[dict[str, ImageSource], Array | None]:
+    """`frames_of`, and their (frames,) seconds if the video or the names have them."""
+    if _is_video(path):
         video = Video(path)
-        return {str(number): partial(video.read, number) for number in range(video.count)}
-    images = images_in(path)
-    if not images:
-        raise InputError(f"{path}: no images in this folder")
-    return {image.stem: image for image in images}
+        return _of_video(video), video.times
+    frames = _of_files(path)
+    names = list(frames)
+    with concerning(path):
+        stamps = stamps_in(names)
+    if not stamps:
+        return frames, None
+    order = np.argsort(stamps.values)
+    frames = {names[index]: frames[names[index]] for index in order}
+    return frames, stamps.values[order] if stamps.are_seconds else None
 
 
 def is_footage(path: Path) -> bool:
@@ -58,7 +71,7 @@ def named_stereo_pairs(left: Path, right: Path | None) -> tuple[list[str], Itera
 
 
 def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:
-    """The frames that `left` and `right` share.
+    """The frames that `left` and `right` share, matched as the cameras of a recording are.
 
     Without `right`, each frame holds both images side by side. One folder given twice holds
     images with `left` and with `right` in their names.
@@ -66,7 +79,12 @@ def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:
     if right is None:
         yield from _halves(left)
         return
-    sides = {"left": frames_of(left), "right": frames_of(right)}
+    paths = {"left": left, "right": right}
+    videos = {side: Video(path) for side, path in paths.items() if _is_video(path)}
+    sides = {
+        side: _of_video(videos[side]) if side in videos else _of_files(path)
+        for side, path in paths.items()
+    }
     if left.is_dir() and left.resolve() == right.resolve():
         for side, frames in sides.items():
             sides[side] = {name: each for name, each in frames.items() if side in name.lower()}
@@ -74,15 +92,59 @@ def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:
             raise InputError(
                 f"{left}: in a single folder, the images need `left` and `right` in their names"
             )
-    with concerning(left):
-        matches = match_names({side: list(frames) for side, frames in sides.items()})
+    if len(videos) == 2:
+        matches = _match_videos(videos)
+    else:
+        with concerning(left):
+            matches = match_names({side: list(frames) for side, frames in sides.items()})
+    _report_unpaired(matches)
     left_images = list(sides["left"].values())
     right_images = list(sides["right"].values())
     for name, images in matches:
         if len(images) == 2:
             yield name, left_images[images["left"]], right_images[images["right"]]
-        else:
-            notice(f"Skipping frame {name}: it has only a {next(iter(images))} image.")
+
+
+def _is_video(path: Path) -> bool:
+    return is_sequence(path) and not path.is_dir()
+
+
+def _of_video(video: Video) -> dict[str, ImageSource]:
+    return {str(number): partial(video.read, number) for number in range(video.count)}
+
+
+def _of_files(path: Path) -> dict[str, ImageSource]:
+    images = images_in(path) if path.is_dir() else [path]
+    if not images:
+        others = sorted({each.suffix for each in path.glob("[!.]*.*") if each.is_file()})
+        hint = f"; {', '.join(others[:3])} is not read as an image" if others else ""
+        raise InputError(f"{path}: no images in this folder{hint}")
+    return {image.stem: image for image in images}
+
+
+def _report_unpaired(matches: list[Match]) -> None:
+    unpaired = [match for match in matches if len(match.images) == 1]
+    for name, images in unpaired[:_MOST_NAMED]:
+        notice(f"Skipping frame {name}: it has only a {next(iter(images))} image.")
+    if len(unpaired) > _MOST_NAMED:
+        notice(f"Skipping {len(unpaired) - _MOST_NAMED} more frames that have only one image.")
+
+
+def _match_videos(videos: dict[str, Video]) -> list[Match]:
+    """The frames, named by number."""
+    times = times_of_videos(videos)
+    matches = match_times(times, {side: [""] * len(own) for side, own in times.items()})
+    left = videos["left"]
+    right = videos["right"]
+    pairs = [images for _, images in matches if len(images) == 2]
+    offsets = [left.times[each["left"]] - right.times[each["right"]] for each in pairs]
+    if offsets and np.ptp(offsets) > _LARGEST_SKEW:
+        notice(
+            f"{left.path} has {left.rate:.4g} frames a second and {right.path} {right.rate:.4g}; "
+            f"the time between a pair's images varies by {1000 * np.ptp(offsets):.0f} ms, which "
+            "gives a wrong depth to what moves."
+        )
+    return [Match(str(number), images) for number, (_, images) in enumerate(matches)]
 
 
 def _halves(path: Path) -> Iterator[Pair]:

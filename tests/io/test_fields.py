@@ -60,3 +60,14 @@ def test_each_stereo_layouts_scale_is_the_one_that_aligns_its_images(shared):
             interpolation_error(left, right, flow * np.float32(scale)) for scale in (1, 0.8, 1.25)
         ]
         assert np.argmin(errors) == 0, pair.name
+
+
+def test_flow_in_a_pfm_of_three_channels(tmp_path):
+    stored = np.arange(18, dtype=np.float32).reshape(2, 3, 3)
+    (tmp_path / "a.pfm").write_bytes(b"PF\n3 2\n-1.0\n" + stored[::-1].astype("<f4").tobytes())
+    np.testing.assert_array_equal(read_flow(tmp_path / "a.pfm"), stored[..., :2])
+    with pytest.raises(InputError, match="it has three"):
+        read_scalars(tmp_path / "a.pfm")
+    write_scalars(tmp_path / "b.pfm", stored[..., 0])
+    with pytest.raises(InputError, match="one channel, as disparity"):
+        read_flow(tmp_path / "b.pfm")
