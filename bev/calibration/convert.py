@@ -99,7 +99,7 @@ def complete_camera(
     size = _image_size(camera, size)
     if min(camera.intrinsics[0, 0], camera.intrinsics[1, 1]) <= 0:
         raise InputError("the focal lengths must be positive")
-    completed = Camera(size, camera.intrinsics, pose, _lens(camera, lens))
+    completed = Camera(size, camera.intrinsics, pose, _lens(camera, lens), camera.mask)
     lost = share_without_rays(completed)
     if lost > _MOST_LOST:
         notice(
@@ -152,16 +152,25 @@ def _lens(camera: PartialCamera, asked: str) -> Lens:
             )
         notice(f"{_subject(camera)}: taking a {name} lens, though the file says {camera.lens}.")
     elif not asked and name == "radtan" and has_four_values:
-        if np.abs(distortion[2:4]).max() > _MOST_TANGENTIAL:
-            notice(
-                f"{_subject(camera)}: p1 and p2 are too large for a radtan lens. "
-                "If it is a fisheye, make the rig with `bev rig --lens fisheye`."
-            )
+        _doubt_radtan(camera)
     if name == "fisheye" and has_four_values:
         distortion = distortion[:4]
     if name == "radtan" and not distortion.any():
         return PINHOLE
     return make_lens(name, tuple(distortion))
+
+
+def _doubt_radtan(camera: PartialCamera) -> None:
+    if np.abs(camera.distortion[2:4]).max() > _MOST_TANGENTIAL:
+        reason = "p1 and p2 are too large for a radtan lens"
+    elif camera.may_be_fisheye:
+        reason = "it has four distortion values, where plumb_bob has five"
+    else:
+        return
+    notice(
+        f"{_subject(camera)}: {reason}. If it is a fisheye, make the rig with "
+        "`bev rig --lens fisheye`."
+    )
 
 
 def _asked_lenses(cameras: list[PartialCamera], lens: str) -> list[str]:

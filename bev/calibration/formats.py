@@ -104,7 +104,7 @@ def _read_text_format(
 def _read_document(document: Document, path: Path, raw: bool) -> list[PartialCamera] | None:
     """None for what can only be OpenCV's, which has no fixed keys."""
     if "cameras" in document:
-        return cameras_of(Rig.from_document(document))
+        return cameras_of(Rig.from_document(document, path.parent))
     if "T_BS" in document:
         return kalibr.read_euroc(document, path)
     if isinstance(document.get("cam0"), dict):
@@ -126,6 +126,9 @@ def _read_document(document: Document, path: Path, raw: bool) -> list[PartialCam
 def _parse(text: str) -> Document:
     if text.lstrip().startswith("<"):
         return {node.tag: _xml_value(node) for node in ElementTree.fromstring(text.strip())}
+
+    if text.lstrip().startswith("{"):  # JSON may be indented with tabs, which YAML forbids
+        text = text.replace("\t", " ")
 
     # `topic echo` ends each message with a separator, and OpenCV appends to a file after one.
     document: dict[str, Any] = {}

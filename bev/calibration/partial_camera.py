@@ -6,6 +6,7 @@ import numpy as np
 
 from bev.arrays import Array
 from bev.errors import InputError
+from bev.geometry.mask import Mask
 from bev.geometry.poses import IDENTITY
 from bev.geometry.rig import Rig
 
@@ -23,6 +24,7 @@ class PartialCamera:
         frame: what `pose` is relative to. Cameras that name the same one are fixed to each other.
         in_metres: false where the file does not state the unit of `pose`.
         rectified: the camera of its rectified images, where the file gives one.
+        may_be_fisheye: true where the file says radtan in a form that fisheyes come in too.
     """
 
     name: str
@@ -34,6 +36,8 @@ class PartialCamera:
     frame: str = ""
     in_metres: bool = True
     rectified: "PartialCamera | None" = None
+    may_be_fisheye: bool = False
+    mask: Mask | None = None
 
     @property
     def is_pinhole(self) -> bool:
@@ -70,6 +74,7 @@ def cameras_of(rig: Rig) -> list[PartialCamera]:
             distortion=np.array(camera.lens.distortion),
             pose=camera.ego_from_camera,
             frame=EGO,
+            mask=camera.mask,
         )
         for name, camera in rig.items()
     ]

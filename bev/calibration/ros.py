@@ -93,7 +93,7 @@ def is_camera_info(document: Document) -> bool:
     """Whether this has the fields of a message, or of the calibrator's YAML."""
     if "projection_matrix" in document:
         return True
-    names_model = "distortion_model" in document
+    names_model = "distortion_model" in document or "camera_model" in document
     return names_model and all(_key(document, letter) in document for letter in "KD")
 
 
@@ -110,6 +110,7 @@ def read_info(document: Document, name: str, path: Path) -> CameraInfo:
         raise InputError(f"`{_key(document, 'R')}` is not a rotation; one camera's is the identity")
     lens = opencv_lens(document, distortion)
     raw = PartialCamera(name, intrinsics, image_size(document), lens, distortion)
+    raw.may_be_fisheye = len(distortion) == 4
     if raw.size is not None and not raw.size.any():
         raw.size = None
     info = CameraInfo(raw, rotation, _optional(document, "P", 3, 4), path)

@@ -21,6 +21,7 @@ from bev.cli.stereo_options import (
     Left,
     Lens,
     MaxDisparity,
+    Rectified,
     Right,
     Unit,
     Upscale,
@@ -84,6 +85,7 @@ def disparity(
     cameras: Cameras = None,
     unit: Unit = "",
     lens: Lens = "",
+    rectified: Rectified = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Disparity and its uncertainty. A calibration rectifies raw images, and gives depth too."""
@@ -104,7 +106,7 @@ def disparity(
         else:
             raise InputError(f"{out}: name the disparity .pfm, or .png for KITTI's format")
         model = None
-        load = pair_loader(calibration, cameras, unit, lens) if calibration else None
+        load = pair_loader(calibration, cameras, unit, lens, rectified) if calibration else None
         frames = calibrated_frames(pairs, load)
         for name, first, second, pair in progress(frames, "Matching", len(names)):
             model = model or StereoModel.load(weights)

@@ -12,6 +12,7 @@ from bev.cli.stereo_options import (
     Left,
     Lens,
     MaxDisparity,
+    Rectified,
     Right,
     Unit,
     Upscale,
@@ -43,6 +44,7 @@ def map_(
     cameras: Cameras = None,
     unit: Unit = "",
     lens: Lens = "",
+    rectified: Rectified = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Make an obstacle map from a calibrated pair, and plan a path on it."""
@@ -57,7 +59,7 @@ def map_(
     from bev.stereo.obstacle_map import StereoMapper, draw_stereo_plan, find_map_settings
 
     settings = find_map_settings(vehicle)
-    load = pair_loader(calibration, cameras, unit, lens)
+    load = pair_loader(calibration, cameras, unit, lens, rectified)
 
     def load_mounted(size: tuple[int, int]) -> StereoPair:
         pair = load(size)

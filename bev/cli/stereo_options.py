@@ -20,7 +20,10 @@ Cameras = Annotated[
     tuple[str, str] | None, Option(help="The names of the left and the right camera.")
 ]
 Unit = Annotated[str, Option(help="m, cm or mm, if the calibration does not say.")]
-Lens = Annotated[str, Option(help="radtan or fisheye, if the calibration does not say.")]
+Lens = Annotated[str, Option(help="radtan or fisheye, if the calibration is silent or wrong.")]
+Rectified = Annotated[
+    bool, Option("--rectified", help="The images are rectified already, as ROS's image_rect is.")
+]
 Weights = Annotated[str, Option(help="A .safetensors, an exported .onnx, or the shipped `stereo`.")]
 MaxDisparity = Annotated[int | None, Option(help="In pixels; by default a fifth of the width.")]
 Upscale = Annotated[
@@ -29,12 +32,12 @@ Upscale = Annotated[
 
 
 def pair_loader(
-    files: list[Path], cameras: tuple[str, str] | None, unit: str, lens: str
+    files: list[Path], cameras: tuple[str, str] | None, unit: str, lens: str, rectified: bool
 ) -> "LoadPair":
     """Loads the calibration, once the images' size is known."""
     from bev.stereo import StereoPair
 
-    return lambda size: StereoPair.load(files, size, cameras or (), unit, lens)
+    return lambda size: StereoPair.load(files, size, cameras or (), unit, lens, rectified)
 
 
 def open_pairs(

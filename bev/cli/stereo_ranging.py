@@ -11,6 +11,7 @@ from bev.cli.stereo_options import (
     Cameras,
     Left,
     Lens,
+    Rectified,
     Right,
     Unit,
     Weights,
@@ -42,6 +43,7 @@ def range_(
     cameras: Cameras = None,
     unit: Unit = "",
     lens: Lens = "",
+    rectified: Rectified = False,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -66,7 +68,7 @@ def range_(
         elif out:
             picture_of = always(output.file(out, TARGETS_PICTURE))
         model = StereoModel.load(weights) if network else None
-        load = pair_loader(calibration, cameras, unit, lens)
+        load = pair_loader(calibration, cameras, unit, lens, rectified)
         for name, targets in range_targets(pairs, load, plain, model, picture_of, video):
             if as_json:
                 frames.append({"frame": name, "targets": [_document(each) for each in targets]})

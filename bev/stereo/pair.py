@@ -62,6 +62,7 @@ class StereoPair:
         cameras: Sequence[str] = (),
         unit: str = "",
         lens: str = "",
+        rectified: bool = False,
     ) -> "StereoPair":
         """From a rig file, or the files that `bev rig` reads.
 
@@ -69,12 +70,13 @@ class StereoPair:
             size: The images', for a file that states none.
             cameras: The names of the left and the right camera, if the file has more.
             unit: "m", "cm" or "mm", if the file does not say.
-            lens: "radtan" or "fisheye", if the file does not say.
+            lens: "radtan" or "fisheye", if the file is silent or wrong.
+            rectified: Whether the images are rectified already, as ROS's `image_rect` is.
         """
         if isinstance(paths, (str, Path)):
             paths = [paths]
         files = [Path(path) for path in paths]
-        found = read_calibration(files)
+        found = read_calibration(files, rectified=rectified, size=size)
         with concerning(files[0]):
             if len(found) < 2 or len({camera.frame for camera in found}) > 1 or not found[0].frame:
                 raise InputError(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyquaternion import Quaternion
 
-from bev import Camera, InputError
+from bev import Camera, InputError, Rig
 from bev.geometry.camera import intrinsic_matrix, pixel_grid
 from bev.geometry.lenses import make_lens
 from bev.geometry.poses import (
@@ -25,8 +25,11 @@ LENSES = [
     ("radtan", (-0.28, 0.07, 2e-3, -1e-3)),
     ("radtan", (-0.2, 0.1, 1e-3, 2e-3, -0.01)),
     ("radtan", (0.4, -0.1, 1e-3, 2e-3, 0.01, 0.7, -0.05, 0.02, 1e-3, -1e-3, 2e-3, 1e-4)),
+    ("radtan", (-0.2, 0.1, 1e-3, 2e-3, 0, 0, 0, 0, 1e-3, 0, 0, 1e-3, -0.05, 0.08)),
     ("fisheye", (-0.01, 0.05, -0.04, 0.01)),
 ]
+OPENCV_LENSES = list(LENSES)
+LENSES += [("radial_poly", (-0.094, 0.142, -0.021)), ("double_sphere", (-0.2, 0.59))]
 
 
 def random_camera(rng, lens):
@@ -36,7 +39,7 @@ def random_camera(rng, lens):
     )
 
 
-@given(seeds, st.sampled_from(LENSES))
+@given(seeds, st.sampled_from(OPENCV_LENSES))
 def test_projection_agrees_with_opencv(seed, lens):
     rng = np.random.default_rng(seed)
     camera, local = random_camera(rng, lens), rng.uniform((-3, -2, 5), (3, 2, 9), (50, 3))
@@ -81,6 +84,80 @@ def test_a_fisheye_sees_behind_itself_and_a_barrel_lens_does_not_fold_back():
         False,
         False,
     ]
+
+
+def directions_within(rng, degrees):
+    angle = np.radians(rng.uniform(0, degrees, 100))
+    around = rng.uniform(0, 2 * np.pi, 100)
+    sideways = np.sin(angle)
+    return np.column_stack([sideways * np.cos(around), sideways * np.sin(around), np.cos(angle)])
+
+
+@given(seeds)
+def test_the_double_sphere_follows_its_paper_both_ways(seed):
+    rng = np.random.default_rng(seed)
+    xi = rng.uniform(-0.3, 0.3)
+    alpha = rng.uniform(0.4, 0.65)
+    lens = make_lens("double_sphere", (xi, alpha))
+    directions = directions_within(rng, 100)
+    points = directions * rng.uniform(0.1, 50, (100, 1))
+    x, y, z = points.T
+    d1 = np.sqrt(x**2 + y**2 + z**2)
+    d2 = np.sqrt(x**2 + y**2 + (xi * d1 + z) ** 2)
+    expected = points[:, :2] / (alpha * d2 + (1 - alpha) * (xi * d1 + z))[:, None]
+    projected, imaged = lens.project(points)
+    assert imaged.all()
+    np.testing.assert_allclose(projected, expected, atol=1e-9)
+    np.testing.assert_allclose(lens.unproject(expected), directions, atol=1e-5)
+
+
+def test_the_double_sphere_ends_at_its_image_circle():
+    lens = make_lens("double_sphere", (0, 0.9))
+    edge = 1 / np.sqrt(2 * 0.9 - 1)
+    rays = lens.unproject(np.array([[0.999 * edge, 0], [1.001 * edge, 0]]))
+    assert np.isnan(rays[:, 0]).tolist() == [False, True]
+    assert not lens.project(np.array([[1, 0, -0.2]]))[1][0]
+    with pytest.raises(InputError, match="then alpha"):
+        make_lens("double_sphere", (0.59, -0.2))
+
+
+@given(seeds)
+def test_the_polynomial_follows_woodscape_both_ways(seed):
+    rng = np.random.default_rng(seed)
+    k1, k2, k3, k4 = rng.uniform(0.9, 1.1, 4) * (340, -32, 48, -7.2)
+    lens = make_lens("radial_poly", (k2 / k1, k3 / k1, k4 / k1))
+    directions = directions_within(rng, 110)
+    chi = np.hypot(directions[:, 0], directions[:, 1])
+    theta = np.pi / 2 - np.arctan2(directions[:, 2], chi)
+    rho = k1 * theta + k2 * theta**2 + k3 * theta**3 + k4 * theta**4
+    expected = directions[:, :2] * (rho / chi)[:, None]
+    np.testing.assert_allclose(k1 * lens.project(directions)[0], expected, atol=1e-6)
+    np.testing.assert_allclose(lens.unproject(expected / k1), directions, atol=1e-6)
+
+
+@given(st.floats(10, 36), st.floats(1e-6, 1e-4), st.sampled_from([-1, 1]))
+def test_a_pole_that_a_zero_cancels_does_not_end_a_rational_lens(degrees, gap, side):
+    pole = np.tan(np.radians(degrees)) ** 2
+    zero = pole * (1 + side * gap)
+    _, k1, k2 = np.convolve([1, -1 / zero], [1, 0.1])
+    _, k4, k5 = np.convolve([1, -1 / pole], [1, 0.4])
+    intrinsics = intrinsic_matrix(540, 540, 320, 240)
+    lens = make_lens("radtan", (k1, k2, 0, 0, 0, k4, k5, 0))
+    camera = Camera((640, 480), intrinsics, lens=lens)
+    pixels = pixel_grid(camera.size, 16)
+    rays = camera.rays(pixels)
+    without_the_pair = Camera(
+        (640, 480), intrinsics, lens=make_lens("radtan", (0.1, 0, 0, 0, 0, 0.4, 0, 0))
+    )
+    np.testing.assert_allclose(without_the_pair.project_rays(rays)[0], pixels, atol=1.5)
+    np.testing.assert_allclose(camera.project_rays(rays)[0], pixels, atol=0.05)
+
+
+@pytest.mark.parametrize("lens", LENSES)
+def test_every_lens_survives_a_rig_file(lens, tmp_path):
+    camera = random_camera(np.random.default_rng(0), lens)
+    Rig({"front": camera}).save(tmp_path / "rig.yaml")
+    assert Rig.load(tmp_path / "rig.yaml")["front"].lens == camera.lens
 
 
 def test_resizing_keeps_the_corner_of_the_image():
