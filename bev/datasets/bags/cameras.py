@@ -12,11 +12,13 @@ from bev.datasets.bags.contents import Contents, ImageTopic
 from bev.datasets.bags.messages import frame_name, is_rectified
 from bev.datasets.bags.settings import settings_files
 from bev.datasets.bags.topics import image_topics, info_topic
+from bev.datasets.bags.transforms import is_base
 from bev.errors import InputError, concerning, notice, unknown
 from bev.geometry.camera import Camera
 from bev.geometry.poses import IDENTITY, invert, make_pose
 from bev.geometry.rig import Rig
 
+_SAME_PLACE = 0.005  # metres
 _GIVE_A_RIG = "make a rig file from your calibration with `bev rig`, and give it as --rig"
 
 
@@ -72,7 +74,7 @@ def base_frame(contents: Contents) -> str | None:
     topics = image_topics(contents).values()
     bases = [transforms.base_of(_frame_id(contents, topic)) for topic in topics]
     if not any(bases):
-        bases = [transforms.base_of(frame) for frame in transforms.frames if "base_" in frame]
+        bases = [transforms.base_of(frame) for frame in transforms.frames if is_base(frame)]
     found = sorted(set(filter(None, bases)))
     if len({base.rpartition("/")[0] for base in found}) > 1:
         raise InputError(
@@ -138,24 +140,31 @@ def _calibrated(contents: Contents) -> list[BagCamera]:
 
 def _without_copies(contents: Contents, sharing: list[BagCamera]) -> list[BagCamera]:
     """Of the cameras of one frame. Some drivers publish a camera under several names."""
-    if sharing[0].frame_id not in contents.transforms.frames or contents.settings.cameras:
+    frame_id = sharing[0].frame_id
+    is_own_frame = frame_id in contents.transforms.frames and not is_base(frame_id)
+    if not is_own_frame or contents.settings.cameras:
         return sharing
     kept: list[BagCamera] = []
     for each in sorted(sharing, key=lambda camera: is_rectified(camera.topic.name)):
-        twins = [
-            other
-            for other in kept
-            if other.info["p"] == each.info["p"]
-            and not set(other.topic.stamps).isdisjoint(each.topic.stamps)
-        ]
+        twins = [other for other in kept if _are_one(other, each)]
         if twins:
             notice(
-                f"{contents.path}: skipping {each.topic.name}, which has the frame, the "
-                f"calibration and the stamps of {twins[0].topic.name}."
+                f"{contents.path}: skipping {each.topic.name}, which has the frame "
+                f"and the stamps of {twins[0].topic.name}."
             )
         else:
             kept.append(each)
     return kept
+
+
+def _are_one(first: BagCamera, second: BagCamera) -> bool:
+    """Whether two cameras of one frame are copies, or one is the other rectified."""
+    if set(first.topic.stamps).isdisjoint(second.topic.stamps):
+        return False
+    if not np.allclose(_offset(first.info), _offset(second.info), atol=_SAME_PLACE):
+        return False
+    is_rectified_copy = is_rectified(first.topic.name) != is_rectified(second.topic.name)
+    return is_rectified_copy or first.camera == second.camera
 
 
 def _spread_stereo(sharing: list[BagCamera]) -> bool:

@@ -81,7 +81,7 @@ def read_contents(bag: Path) -> Contents:
     return contents
 
 
-def read_rgb(bag: Path, channel: Channel, address: Span | Row, bits: int | None) -> Array:
+def read_rgb(bag: Path, bits: int | None, channel: Channel, address: Span | Row) -> Array:
     """(height, width, 3) uint8. Any thread or process may call this at any time."""
     with concerning(f"{bag}: {channel.topic}"), storage.refusing_damage():
         return image_to_rgb(_message(channel, storage.read(channel, address)), bits)
@@ -128,13 +128,16 @@ def _add_odometry(contents: Contents, stored: Stored) -> None:
     if topic not in contents.odometry:
         parent = frame_name(odometry.header.frame_id)
         contents.odometry[topic] = Link(parent, frame_name(odometry.child_frame_id))
-    contents.odometry[topic].add(stamp_of(odometry) or stored.log_time, odometry.pose.pose)
+    is_recorded = contents.settings.stamps == "recorded" or not stamp_of(odometry)
+    stamp = stored.log_time if is_recorded else stamp_of(odometry)
+    contents.odometry[topic].add(stamp, odometry.pose.pose)
 
 
 def _add_transforms(contents: Contents, stored: Stored) -> None:
     name = stored.channel.topic.split("/")[-1]
     if name in ("tf", "tf_static"):
-        contents.transforms.add(_message(stored.channel, stored.head), name == "tf_static")
+        time = stored.log_time if contents.settings.stamps == "recorded" else None
+        contents.transforms.add(_message(stored.channel, stored.head), name == "tf_static", time)
 
 
 _ADDERS = {

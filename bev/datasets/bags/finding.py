@@ -79,7 +79,7 @@ def _is_bag(path: Path) -> bool:
 def _is_recording(entries: list[Path], rig: Rig | None) -> bool:
     """Images are often kept beside the bag that they were taken from."""
     inner = [each for entry in entries if entry.is_dir() for each in entry.glob("[!.]*")]
-    if any(each.name in ("rig.yaml", "sample_data.json") for each in inner):
+    if any(each.name == "rig.yaml" for each in inner):
         return True
     return any(each.stem in (rig or ()) and each.suffix != ".yaml" for each in entries + inner)
 

@@ -18,7 +18,7 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
         cameras: the image topic of each camera to use, by its name.
         base_frame: the ego's frame in tf.
         odometry: the topic that has the poses, `/tf`, or `none`.
-        stamps: which times the images go by: their `header`'s, or when they were `recorded`.
+        stamps: which times the messages go by: their `header`'s, or when they were `recorded`.
         bits: how many of a 16-bit image's bits its sensor fills.
     """
 

@@ -33,6 +33,10 @@ class Track(NamedTuple):
     times: Array  # (n,) seconds, rising
     poses: Array  # (n, 4, 4)
 
+    @property
+    def moves(self) -> bool:
+        return bool(np.ptp(self.poses, axis=0).max() > _STILL)
+
 
 class Link:
     """`parent_from_child`, as it was sent."""
@@ -61,7 +65,7 @@ class Link:
 
     @cached_property
     def moves(self) -> bool:
-        return bool(np.ptp(self.track.poses, axis=0).max() > _STILL)
+        return self.track.moves
 
 
 class Transforms:
@@ -70,14 +74,14 @@ class Transforms:
     def __init__(self) -> None:
         self._links: dict[tuple[str, str], Link] = {}
 
-    def add(self, message: Any, is_latched: bool) -> None:
-        """Take a TFMessage."""
+    def add(self, message: Any, is_latched: bool, time: int | None = None) -> None:
+        """Take a TFMessage. `time`, in nanoseconds, replaces its stamps."""
         for stamped in message.transforms:
             ends = frame_name(stamped.header.frame_id), frame_name(stamped.child_frame_id)
             if ends not in self._links:
                 self._links[ends] = Link(*ends)
             self._links[ends].is_latched |= is_latched
-            self._links[ends].add(stamp_of(stamped), stamped.transform)
+            self._links[ends].add(time or stamp_of(stamped), stamped.transform)
 
     @property
     def frames(self) -> list[str]:
@@ -118,6 +122,8 @@ class Transforms:
 
     def optical_pose(self, base: str, frame: str) -> tuple[Array, bool]:
         """`base_from_camera`, and whether `frame` had to be taken for the camera's body."""
+        if is_base(frame) or frame == base:
+            raise InputError(f"its frame_id is the vehicle's own, '{frame}'")
         pose = self.fixed_to(base).get(frame)
         if pose is None:
             raise InputError(self.missing_chain(base, frame))
@@ -144,6 +150,11 @@ class Transforms:
                 neighbours[parent][child] = link
                 neighbours[child][parent] = link
         return dict(neighbours)
+
+
+def is_base(frame: str) -> bool:
+    """Whether this names a vehicle's own frame, in any namespace."""
+    return frame.split("/")[-1] in BASE_FRAMES
 
 
 def compose(start: str, chain: list[Link], times: Array) -> Array:
