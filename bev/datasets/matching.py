@@ -61,7 +61,15 @@ def times_in_names(stems: Mapping[str, Sequence[str]], matches: list[Match]) -> 
     return times if (np.diff(times) >= 0).all() else None
 
 
-def times_of_videos(videos: Mapping[str, Video]) -> dict[str, list[float]]:
+def match_videos(videos: Mapping[str, Video]) -> tuple[list[Match], Array]:
+    """The frames, named by number, and their (frames,) seconds."""
+    times = _times_of_videos(videos)
+    matches = match_times(times, {camera: [""] * len(own) for camera, own in times.items()})
+    numbered = [Match(str(number), match.images) for number, match in enumerate(matches)]
+    return numbered, frame_times(times, matches)
+
+
+def _times_of_videos(videos: Mapping[str, Video]) -> dict[str, list[float]]:
     """Each camera's seconds, on one clock.
 
     Videos start together, unless their files give them different starts on one clock.

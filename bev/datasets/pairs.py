@@ -9,7 +9,7 @@ import numpy as np
 
 from bev.arrays import Array
 from bev.datasets.camera_files import images_in
-from bev.datasets.matching import Match, match_names, match_times, times_of_videos
+from bev.datasets.matching import Match, match_names, match_videos
 from bev.datasets.name_stamps import stamps_in
 from bev.errors import InputError, concerning, notice
 from bev.io.images import ImageSource, read_image
@@ -93,7 +93,8 @@ def stereo_pairs(left: Path, right: Path | None = None) -> Iterator[Pair]:
                 f"{left}: in a single folder, the images need `left` and `right` in their names"
             )
     if len(videos) == 2:
-        matches = _match_videos(videos)
+        matches, _ = match_videos(videos)
+        _report_skew(videos["left"], videos["right"], matches)
     else:
         with concerning(left):
             matches = match_names({side: list(frames) for side, frames in sides.items()})
@@ -130,12 +131,8 @@ def _report_unpaired(matches: list[Match]) -> None:
         notice(f"Skipping {len(unpaired) - _MOST_NAMED} more frames that have only one image.")
 
 
-def _match_videos(videos: dict[str, Video]) -> list[Match]:
-    """The frames, named by number."""
-    times = times_of_videos(videos)
-    matches = match_times(times, {side: [""] * len(own) for side, own in times.items()})
-    left = videos["left"]
-    right = videos["right"]
+def _report_skew(left: Video, right: Video, matches: list[Match]) -> None:
+    """Rates that do not divide each other pair frames that were not taken together."""
     pairs = [images for _, images in matches if len(images) == 2]
     offsets = [left.times[each["left"]] - right.times[each["right"]] for each in pairs]
     if offsets and np.ptp(offsets) > _LARGEST_SKEW:
@@ -144,7 +141,6 @@ def _match_videos(videos: dict[str, Video]) -> list[Match]:
             f"the time between a pair's images varies by {1000 * np.ptp(offsets):.0f} ms, which "
             "gives a wrong depth to what moves."
         )
-    return [Match(str(number), images) for number, (_, images) in enumerate(matches)]
 
 
 def _halves(path: Path) -> Iterator[Pair]:
