@@ -88,7 +88,8 @@ class Drive:
     def input_files(self) -> list[Path]:
         sensors = [*_COLOUR_CAMERAS, *_GREY_CAMERAS, "oxts", "velodyne_points"]
         files = [self._find(name) for name in (*CALIBRATION_FILES, _TRACKLETS)]
-        return [*(self.folder / name for name in sensors), *filter(None, files)]
+        folders = [self.folder / name / part for name in sensors for part in ("", "data")]
+        return [*folders, *filter(None, files)]
 
     def _find(self, name: str) -> Path | None:
         places = [self.folder, *(date / self.name for date in self.dates)]
