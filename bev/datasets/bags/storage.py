@@ -274,5 +274,5 @@ def _kept_database(file: File, process: int, thread: int) -> apsw.Connection:
 
 
 def _read_row(database: apsw.Connection, row: int, size: int) -> bytes:
-    with database.blob_open("main", "messages", "data", row, False) as blob:
+    with closing(database.blob_open("main", "messages", "data", row, False)) as blob:
         return blob.read(min(size, blob.length()))
