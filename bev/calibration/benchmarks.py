@@ -89,6 +89,8 @@ def read_woodscape(document: Document, path: Path) -> list[PartialCamera]:
         if not focal > 0:
             raise InputError("`k1` must be positive")
         quaternion_xyzw = numbers(mount, "quaternion", 4)
+        # WoodScape's own reader takes any length, and the tools that refine its poses rely on it.
+        quaternion_xyzw /= np.linalg.norm(quaternion_xyzw) or 1
         pose = checked_pose(numbers(mount, "translation", 3), np.roll(quaternion_xyzw, 1))
     size = scalars(optics, "width", "height")
     centre = (size - 1) / 2 + scalars(optics, "cx_offset", "cy_offset")

@@ -103,12 +103,22 @@ def share_without_rays(camera: Camera) -> float:
 
     It is 0 for a lens that sees 180 degrees, whose picture has dark corners anyway.
     """
-    _, sees_sideways = camera.lens.project(np.array([[1.0, 0.0, 0.0]]))
-    if camera.lens == PINHOLE or sees_sideways[0]:
+    if camera.lens == PINHOLE or _sees_sideways(camera):
         return 0.0
     pixels = pixel_grid((_SAMPLES_A_SIDE, _SAMPLES_A_SIDE))
     rays = camera.resized((_SAMPLES_A_SIDE, _SAMPLES_A_SIDE)).rays(pixels)
     return float(np.isnan(rays[..., 0]).mean())
+
+
+def _sees_sideways(camera: Camera) -> bool:
+    """Whether its lens forms an image at 90 degrees off the axis."""
+    return bool(camera.lens.project(np.array([[1.0, 0.0, 0.0]]))[1][0])
+
+
+def _is_mirror_fisheye(camera: Camera) -> bool:
+    """A surround view's side cameras look nearly straight down, and still see the horizon."""
+    _, _, forward, height = camera.ego_from_camera[2]
+    return bool(forward < _STRAIGHT_DOWN and height > 0 and _sees_sideways(camera))
 
 
 def _unit_faults(name: str, camera: Camera) -> list[Fault]:
@@ -158,7 +168,11 @@ def _explanations(poses: list[Array]) -> list[str]:
 
 def _pose_faults(rig: Rig) -> list[Fault]:
     poses = {name: camera.ego_from_camera for name, camera in rig.items()}
-    odd = {name: pose for name, pose in poses.items() if not _is_plausible(pose)}
+    odd = {
+        name: pose
+        for name, pose in poses.items()
+        if not _is_plausible(pose) and not _is_mirror_fisheye(rig[name])
+    }
     if not odd:
         distances = [np.linalg.norm(camera.position) for camera in rig.values()]
         return _inward_faults(poses) if max(distances) <= FARTHEST_MOUNT else []

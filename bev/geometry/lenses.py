@@ -68,7 +68,7 @@ def _rising_profile(angles: Array, radii: Array) -> _Profile:
     A rational fit often has a pole that a zero all but cancels. No lens has such a ripple, and
     the fit is good on both sides of it, so a straight line bridges it.
     """
-    ripples = []
+    ripples: list[tuple[float, float]] = []
     while len(folds := np.flatnonzero(~(np.diff(radii) > 0))):
         fold = folds[0]
         span = _ripple_around(fold, angles, radii)

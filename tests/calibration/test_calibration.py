@@ -6,6 +6,7 @@ import pytest
 
 from bev import InputError, Rig
 from bev.calibration.convert import assemble_rig
+from bev.calibration.faults import find_faults
 from bev.calibration.formats import read_calibration
 from bev.calibration.ros import camera_from_info
 from bev.geometry.poses import invert, make_pose, mounted, transform
@@ -411,12 +412,23 @@ def test_kalibrs_double_sphere(tmp_path):
 def test_woodscape(tmp_path):
     optics = {"k1": 340, "k2": -32, "k3": 48, "k4": -7, "aspect_ratio": 1.1, "model": "radial_poly"}
     optics |= {"width": 1280.0, "height": 966.0, "cx_offset": 4, "cy_offset": -3}
-    mount = {"quaternion": [0.5, -0.5, 0.5, -0.5], "translation": [1, 0, 1.5]}
+    mount = {"quaternion": [0.52, -0.52, 0.52, -0.52], "translation": [1, 0, 1.5]}
     text = json.dumps({"extrinsic": mount, "intrinsic": optics}, indent="\t")
     rig = assemble_rig(read_calibration([write(tmp_path / "00001_FV.json", text)]))
     one_radian_down = transform(MOUNT, np.array([[0, np.sin(1), np.cos(1)]]))
     expected = [[639.5 + 4, 482.5 - 3 + 1.1 * (340 - 32 + 48 - 7)]]
     np.testing.assert_allclose(rig["FV"].project(one_radian_down)[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["original", "optimized"])
+def test_the_real_woodscape_rig_looks_outward(shared, kind):
+    files = sorted((shared / "data/fisheye/woodscape/calibrations" / kind).glob("*.json"))
+    rig = assemble_rig(read_calibration(files))
+    outward = {"FV": (1, 0), "MVL": (0, 1), "MVR": (0, -1), "RV": (-1, 0)}
+    for name, camera in rig.items():
+        assert camera.rotation[:2, 2] @ outward[name] > 0.2
+    assert len(rig) == 4
+    assert find_faults(rig) == []
 
 
 def test_a_rig_keeps_its_masks(tmp_path, cli):
