@@ -19,15 +19,13 @@ def number_in(image):
     return int((image[32, 4::8, 1] > 127) @ (1 << np.arange(BITS)))
 
 
-def write_video(path, ticks, rate=25, codec="libx264", options=X264, prepare=None, draw=numbered):
+def write_video(path, ticks, rate=25, codec="libx264", options=X264, draw=numbered):
     """Frame `tick` shows that number, at `tick / rate` seconds."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options)
         stream.codec_context.width = stream.codec_context.height = 64
         stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         stream.codec_context.thread_count = 1
-        if prepare:
-            prepare(stream)
         for tick in ticks:
             frame = av.VideoFrame.from_ndarray(draw(abs(int(tick))), "rgb24")
             frame.pts = int(tick)

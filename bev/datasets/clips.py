@@ -94,10 +94,10 @@ def _of_dataset(dataset: Dataset, scene: str, camera: str) -> Clip:
         raise InputError(f"{dataset.root}: give --camera; {unknown('camera', camera, rig)}")
     indices = in_scene[[camera in frame.images for frame in frames]]
     frames = [frame for frame in frames if camera in frame.images]
-    ego_poses = dataset.ego_poses()
+    times = dataset.timeline.times[indices]
     return Clip(
         names=[frame.name for frame in frames],
         images=[frame.images[camera] for frame in frames],
-        times=ego_poses[0][indices] if ego_poses else None,
+        times=times if np.isfinite(times).all() else None,
         source=(dataset, indices, camera),
     )

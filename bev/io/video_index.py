@@ -75,6 +75,8 @@ def open_stream(path: Path) -> "Iterator[tuple[InputContainer, VideoStream]]":
     try:
         # FFmpeg takes a relative name with a colon, such as 12:30.mp4, for a URL.
         container = av.open(str(path.absolute()))
+    except UnicodeDecodeError:  # in a camera's tags; PyAV 19 no longer raises it
+        container = av.open(str(path.absolute()), metadata_errors="ignore")
     except PermissionError:
         raise InputError(f"{path}: no permission to read this video") from None
     except av.FFmpegError:

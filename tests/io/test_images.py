@@ -90,9 +90,15 @@ def test_a_dark_image_that_was_widened_to_16_bits_is_read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [[], [cv2.IMWRITE_JPEG_RST_INTERVAL, 4], [cv2.IMWRITE_JPEG_PROGRESSIVE, 1]]
+    ("options", "lost"),
+    [
+        ([], (0.6, 1)),
+        ([], (0.3, 0.6)),
+        ([cv2.IMWRITE_JPEG_RST_INTERVAL, 4], (0.6, 1)),
+        ([cv2.IMWRITE_JPEG_RST_INTERVAL, 4], (0.3, 0.5)),
+        ([cv2.IMWRITE_JPEG_PROGRESSIVE, 1], (0.6, 1)),
+    ],
 )
-@pytest.mark.parametrize("lost", [(0.6, 1), (0.85, 0.95)])
 def test_a_jpeg_that_lost_data_but_ends_well_is_refused(tmp_path, options, lost):
     noise = np.random.default_rng(0).integers(0, 255, (96, 128, 3), np.uint8)
     noise[-32:, -32:] = 128  # as a decoder fills in

@@ -88,12 +88,14 @@ def test_transport_streams_that_are_cut_or_joined(tmp_path, caplog):
 def test_the_rotation_tag_is_applied(tmp_path, degrees, mirror):
     picture = numbered(0)
     picture[:16, :40] = 255
-    path = write_video(
-        tmp_path / "a.mp4",
-        [0],
-        prepare=lambda stream: stream.set_display_rotation(degrees, hflip=mirror),
-        draw=lambda _: picture,
-    )
+    path = write_video(tmp_path / "a.mp4", [0], draw=lambda _: picture)
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    matrix = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1 << 14]]) * (1 << 16)
+    matrix[:, 0] *= -1 if mirror else 1
+    content = bytearray(path.read_bytes())
+    at = content.index(b"tkhd") + 44  # the track header's matrix
+    content[at : at + 36] = matrix.round().astype(">i4").tobytes()
+    path.write_bytes(content)
     expected = np.rot90(picture, degrees // 90)[:, :: -1 if mirror else 1]
     np.testing.assert_array_equal(Video(path).read(0) > 127, expected > 127)
 
