@@ -130,18 +130,17 @@ def _camera_that_fits(poses: Array, rig: Rig) -> str:
             if motion.is_driving:
                 misfits[name] = motion.misfit
     as_ego = _Motion.of(poses)
-    least = min(misfits.values(), default=np.inf)
-    if as_ego.is_upright and not as_ego.reverses and as_ego.misfit <= least + _TIE:
+    if as_ego.is_upright:
+        misfits = {_EGO: as_ego.misfit} | misfits
+    best = [name for name, misfit in misfits.items() if misfit <= min(misfits.values()) + _TIE]
+    if not best or best == [_EGO] or (_EGO in best and not as_ego.reverses):
         return ""
-    best = [name for name, misfit in misfits.items() if misfit <= least + _TIE]
-    if as_ego.is_upright and as_ego.misfit <= least + _TIE:
-        best.insert(0, _EGO)
     if len(best) > 1:
         raise InputError(
             f"this may be the path of {' or '.join(best)}; "
             f"say whose in a first line such as `# pose of: {best[0]}`"
         )
-    return best[0] if best and best != [_EGO] else ""
+    return best[0]
 
 
 def _refuse_mistakes(log: PoseLog, motion: _Motion) -> None:
@@ -169,7 +168,10 @@ def _refuse_mistakes(log: PoseLog, motion: _Motion) -> None:
         fault = f"the vehicle would move {'backwards' if motion.slip < _MOST_SLIP else 'sideways'}"
     else:
         return
-    advice = "give the ego's pose (x ahead, y left, z up) in a world with z up"
+    advice = (
+        "give the ego's poses (x ahead, y left, z up) in a world with z up, "
+        "or declare a camera's by a line `# pose of: CAMERA`"
+    )
     if causes:
         advice = "that is explained if " + ", or if ".join(causes)
     raise InputError(f"{fault}; {advice}" + (f". {_TRUST}" if motion.is_upright else ""))

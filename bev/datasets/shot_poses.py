@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,7 +66,8 @@ def read_shot_poses(path: Path, shots: Sequence[Shot], rig: Rig) -> ShotPoses:
 
 def _counts_frames(log: PoseLog) -> bool:
     """A TUM trajectory of frames without a clock has their numbers for times."""
-    return log.is_tum and np.array_equal(log.times, np.arange(len(log.positions)))  # type: ignore[arg-type]
+    numbers = np.arange(len(log.positions))
+    return log.is_tum and bool(np.all(log.times == numbers))
 
 
 def _by_time(log: PoseLog, poses: Array, times: Array, shots: Sequence[Shot]) -> ShotPoses:
@@ -165,7 +166,7 @@ def _rows_by_key(keys: Sequence[object], wanted: Sequence[Sequence[object]]) -> 
     return np.array([next((rows[key] for key in own if key in rows), _NO_ROW) for own in wanted])
 
 
-def _refuse_other_origin(stated: set, own: set) -> None:
+def _refuse_other_origin(stated: set[Any], own: set[Any]) -> None:
     """Rows that count from 1 would give every frame its neighbour's pose."""
     if {min(stated), min(own)} == {0, 1} and {n - min(stated) + min(own) for n in stated} == own:
         raise InputError(

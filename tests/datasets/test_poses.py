@@ -288,6 +288,13 @@ def test_a_recording_takes_depth_labels_and_trains_the_cost_map(cli, tmp_path):
     assert set(open_dataset(data).scenes) == {"train", "val"}, "depth labels are no recording"
 
     quick = ["model.pretrained=false", "train.steps=2", "train.batch_size=1", "templates=2"]
-    options = ["classes=car", "data.depth=depth", "loss.depth=1", "loss.plan=1", *quick]
+    options = [
+        "classes=car",
+        "grid.cell=2",
+        "data.depth=depth",
+        "loss.depth=1",
+        "loss.plan=1",
+        *quick,
+    ]
     assert cli("train", "fast", "--data", data, "--out", tmp_path / "run", *options)[0] == 0
     assert bev.load(tmp_path / "run/model.safetensors").predict({"front": image}).cost is not None
