@@ -35,6 +35,8 @@ _POINTS_PER_SQUARE = 10  # a lens bends the lines
 _LINE_COLOUR = (80, 255, 160)
 _LINE_OPACITY = 0.6
 _HORIZON_COLOUR = (255, 60, 60)
+_MASK_COLOUR = (255, 0, 255)
+_MASK_OPACITY = 0.45
 _COVERAGE_OPACITY = 0.4
 _AXIS_LENGTH = 0.6  # of the picture's reach
 _HALF_LETTER = 4  # pixels
@@ -46,7 +48,10 @@ def draw_rig(images: Mapping[str, Array], rig: Rig) -> Array:
     square = _square_side(rig)
     marked = {name: _marked(images[name], camera, square) for name, camera in cameras.items()}
     sheet = camera_sheet(marked, rig, 2 * _SIDE // sheet_columns(rig))
-    sheet = titled(sheet, f"ground squares of {square:g} m; the horizon in red")
+    title = f"ground squares of {square:g} m; the horizon in red"
+    if any(camera.mask for camera in rig.values()):
+        title += "; masks in magenta"
+    sheet = titled(sheet, title)
     coverage = _coverage(rig, _COVERAGE_REACH * square)
     stitched = _stitched(images, cameras, _STITCHED_REACH * square)
     return stacked([sheet, side_by_side([coverage, stitched])])
@@ -67,6 +72,9 @@ def _marked(image: Array, camera: Camera, square: float) -> Array:
     overlay = image.copy()
     draw_on_ground(overlay, camera, np.concatenate([lengthwise, crosswise]), _LINE_COLOUR)
     picture = blend(image, overlay, _LINE_OPACITY)
+    if camera.mask:
+        tinted = blend(image, np.full_like(image, _MASK_COLOUR), _MASK_OPACITY)
+        picture[camera.mask.hidden] = tinted[camera.mask.hidden]
 
     headings = np.radians(np.arange(361))
     level_rays = np.column_stack([np.cos(headings), np.sin(headings), np.zeros_like(headings)])
