@@ -18,6 +18,7 @@ from bev.io.video import VIDEO_SUFFIXES, Video
 Pair = tuple[str, ImageSource, ImageSource]  # a name, and the two images
 
 _MOST_NAMED = 3  # of the frames that are skipped
+_LONG_INTERVAL = 1.5  # times the usual one
 _LARGEST_SKEW = 0.005  # seconds
 
 
@@ -56,9 +57,11 @@ def is_footage(path: Path) -> bool:
 
 def consecutive_pairs(path: Path) -> list[Pair]:
     """Each is named for its first frame."""
-    frames = frames_of(path)
+    frames, times = timed_frames_of(path)
     if len(frames) < 2:
         raise InputError(f"{path}: there is only one frame")
+    if times is not None:
+        _report_gaps(path, list(frames), np.diff(times))
     return [(name, first, second) for (name, first), (_, second) in pairwise(frames.items())]
 
 
@@ -121,6 +124,17 @@ def _of_files(path: Path) -> dict[str, ImageSource]:
         hint = f"; {', '.join(others[:3])} is not read as an image" if others else ""
         raise InputError(f"{path}: no images in this folder{hint}")
     return {image.stem: image for image in images}
+
+
+def _report_gaps(path: Path, names: list[str], intervals: Array) -> None:
+    """Flow is in pixels a pair, so it jumps where frames were dropped."""
+    usual = np.median(intervals)
+    count = np.count_nonzero(intervals > _LONG_INTERVAL * usual)
+    if count:
+        notice(
+            f"{path}: {count} of {len(intervals)} pairs span more than the usual {usual:.3g} s, "
+            f"up to {intervals.max():.3g} s after frame {names[intervals.argmax()]}."
+        )
 
 
 def _report_unpaired(matches: list[Match]) -> None:

@@ -102,10 +102,11 @@ def test_a_folder_is_in_the_order_of_its_times(tmp_path):
     np.testing.assert_allclose(open_clip(tmp_path).times - 1738133056, nanoseconds / 1e9, atol=1e-6)
 
 
-def test_a_clip_has_its_videos_true_times(tmp_path):
+def test_a_clip_has_its_videos_true_times(tmp_path, caplog):
     path = write_video(tmp_path / "a.mp4", [0, 1, 2, 9, 10], 10)
     np.testing.assert_allclose(open_clip(path).times, [0, 0.1, 0.2, 0.9, 1])
     np.testing.assert_allclose(open_clip(path, rate=2).times, [0, 0.5, 1, 1.5, 2])
+    assert len(consecutive_pairs(path)) == 4 and "up to 0.7 s after frame 2" in caplog.text
 
 
 @pytest.mark.parametrize("right", [range(0, 30, 2), [0, 1, 2, *range(9, 30)], range(8, 30)])
