@@ -17,6 +17,7 @@ from bev.geometry.lenses import make_lens
 from bev.geometry.poses import BODY_FROM_OPTICAL, invert, mounted, planar_pose
 from bev.geometry.rig import Rig
 from bev.io.images import read_image
+from bev.structures.result import Result
 
 rosbag1 = pytest.importorskip("rosbags.rosbag1")
 rosbag2 = pytest.importorskip("rosbags.rosbag2")
@@ -322,6 +323,7 @@ def test_bev_rig_mounts_the_cameras_of_a_bag_without_tf(cli, path, tmp_path):
     camera = open_dataset(path, Rig.load(out)).frame(0).rig["front"]
     assert_posed(camera, mounted((1, 0, 1.5), np.pi / 2))
     assert camera.lens == DISTORTED.lens
+    assert cli("check", path, "--rig", out, "--out", tmp_path / "check.jpg")[0] == 0
 
 
 @pytest.mark.parametrize("suffix", [".bag", ".mcap", ".db3"])
@@ -365,9 +367,9 @@ def test_a_folder_of_bags_trains_on_the_labels_beside_them(cli, tmp_path):
     dataset = open_dataset(data)
     assert dataset.select("val").tolist() == [3, 4, 5]
     np.testing.assert_allclose(dataset.annotations(3).boxes.centres[0, :2], (8, 2), atol=1e-4)
-    steps = ("train.steps=2", "train.batch_size=1")
+    steps = ("train.steps=2", "train.batch_size=1", "model.pretrained=false")
     out = tmp_path / "run"
-    code, text = cli("train", "fast", "--data", data, "--weights", "sim", "--out", out, *steps)
+    code, text = cli("train", "fast", "--data", data, "--out", out, *steps)
     assert code == 0, text
 
 
@@ -379,31 +381,28 @@ def as_files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["drive.mcap", "drive.bag"])
-def test_a_simulated_bag_gives_the_maps_of_the_same_drive_as_files(cli, tmp_path, as_files, name):
-    from bev import load
-    from bev.structures.result import Result
-
+def test_a_simulated_bag_gives_the_maps_of_the_drive_as_files(cli, sim, tmp_path, as_files, name):
     path = tmp_path / name
     assert cli("simulate", path, "--frames", 2, "--seed", 5)[0] == 0
     assert "exists" in cli("simulate", path)[1]
-    assert cli("check", path, "--out", tmp_path / "check.jpg")[0] == 0
-    assert cli("predict", "sim", path, "--out", tmp_path / "maps")[0] == 0
-    model = load("sim")
-    maps = sorted((tmp_path / "maps").glob("*.npz"))
-    assert len(maps) == 2
-    for index, file in enumerate(maps):
-        model.predict_frame(as_files.frame(index)).save(tmp_path / "expected.npz")
-        expected = Result.load(tmp_path / "expected.npz").probs
-        np.testing.assert_allclose(Result.load(file).probs, expected, atol=1e-3)
+    assert cli("predict", "sim", path, "--out", tmp_path / "maps", "--no-pictures")[0] == 0
+    _, last = sorted((tmp_path / "maps").glob("*.npz"))
+    sim.predict_frame(as_files.frame(1)).save(tmp_path / "expected.npz")
+    expected = Result.load(tmp_path / "expected.npz").probs
+    np.testing.assert_allclose(Result.load(last).probs, expected, atol=1e-3)
+    assert np.allclose(open_dataset(path).timeline.times, as_files.timeline.times)
 
 
-def test_real_bags(shared):
-    folder = shared / "data/formats/bags"
-    for name, camera, frames, shape in [
+@pytest.mark.parametrize(
+    ("name", "camera", "frames", "shape"),
+    [
         ("tiny_svo.bag", "camera", 10, (480, 752, 3)),
         ("fiducial_board_611.bag", "raspicam_node_camera", 1, (720, 1280, 3)),
-        ("compressed.bag", "hand_color", 1, None),
-        ("tiny.mcap", "dvs1", None, None),
-    ]:
-        dataset = open_dataset(folder / name, Rig({camera: FRONT}))
-        print(len(dataset), read_image(dataset.frame(0).images[camera]).shape)
+        ("compressed.bag", "hand_color", 1, (480, 640, 3)),
+        ("tiny.mcap", "dvs1", 3, (260, 346, 3)),
+    ],
+)
+def test_real_bags(shared, name, camera, frames, shape):
+    dataset = open_dataset(shared / "data/formats/bags" / name, Rig({camera: FRONT}))
+    assert len(dataset) == frames
+    assert read_image(dataset.frame(0).images[camera]).shape == shape

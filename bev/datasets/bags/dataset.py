@@ -41,7 +41,10 @@ class Bags(Recordings):
 
     def input_files(self) -> list[Path]:
         """The files that it reads, or would if they were there."""
-        return [file for bag in self._paths for file in storage_files(bag) + settings_files(bag)]
+        files = [file for bag in self._paths for file in storage_files(bag) + settings_files(bag)]
+        for bag in self.recordings:
+            files += [bag.path / "boxes", *bag.path.glob("labels/[!.]*")]
+        return files
 
 
 @dataclass(frozen=True)
