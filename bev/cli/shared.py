@@ -80,6 +80,7 @@ def open_input(output: "Output", argument: Path, rig: "Rig | None" = None) -> "D
     if names_code(argument):
         output.inputs.add(code_file(argument))
         data = import_dataset(argument)
+    output.inputs.add(*(rig.mask_files if rig else ()))
     dataset = open_dataset(data, rig)
     guard_dataset(output.inputs, dataset)
     return dataset

@@ -88,7 +88,7 @@ def _is_home(folder: Path, dataset: Dataset) -> bool:
 
 def _guard_recording(inputs: Inputs, recording: Recording) -> None:
     folder = recording.path
-    inputs.add(rig_file_for(folder))
+    inputs.add(rig_file_for(folder), *recording.given_rig.mask_files)
     if not folder.is_dir():
         return
     reads = partial(_is_in_recording, set(map(folded, recording.given_rig)))

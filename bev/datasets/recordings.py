@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class Recordings(Dataset):
 
     def __init__(self, root: Path, rig: Rig | None = None) -> None:
         self.root = root
-        self.recordings = _find_recordings(root, rig)
+        self.recordings = _narrowed(_find_recordings(root, rig))
         self._is_single = self.recordings[0].path == root
         self._frames = [(each, shot) for each in self.recordings for shot in range(len(each.shots))]
         self.scenes = np.array([recording.name for recording, _ in self._frames])
@@ -111,7 +111,7 @@ class Recording:
 
     path: Path  # a folder, or one camera's file
     given_rig: Rig
-    rig: Rig  # those of its cameras that have images here
+    rig: Rig  # those of its cameras that the dataset has images of
     shots: list[Shot]
     poses: ShotPoses
 
@@ -121,10 +121,9 @@ class Recording:
         with concerning(path):
             shots = match_shots(sources)
         _report_missing_images(path, shots, list(sources))
-        present = rig if len(sources) == len(rig) else rig.subset(sources)
         file = _poses_file(path)
         poses = read_shot_poses(file, shots, rig) if file else ShotPoses.unknown(shots)
-        return cls(path, rig, present, shots, poses)
+        return cls(path, rig, rig, shots, poses)
 
     def frame(self, number: int, prefix: str) -> Frame:
         """`prefix` makes its name unique among several recordings."""
@@ -209,6 +208,15 @@ def _find_recordings(root: Path, rig: Rig | None) -> list[Recording]:
         Recording.open(folder, own_rig)
         for folder, own_rig in subfolders.items()
         if not _holds_depth_labels(folder, subfolders)
+    ]
+
+
+def _narrowed(recordings: list[Recording]) -> list[Recording]:
+    """Without the cameras that none of them has images of."""
+    present = {camera for each in recordings for shot in each.shots for camera in shot.images}
+    return [
+        replace(each, rig=each.rig.subset([name for name in each.rig if name in present]))
+        for each in recordings
     ]
 
 

@@ -280,9 +280,12 @@ def test_a_recording_takes_depth_labels_and_trains_the_cost_map(cli, tmp_path):
         write_picture(data / f"train/front/{number}.png", np.roll(image, number, axis=1))
         (data / f"train/boxes/{number}.json").write_text(json.dumps([box]))
     (data / "train/poses.csv").write_text(table(rows(times, driven(times))))
-    shutil.copytree(data / "train", data / "val")
+    shutil.copytree(data / "train/front", data / "val/front")
+    shutil.copytree(data / "train/boxes", data / "val/boxes")
+    for number in range(1, len(times)):
+        (data / f"val/front/{number}.png").unlink()
 
-    quick = ["pretrained=false", "pixels=2048", "train.steps=2"]
+    quick = ["pretrained=false", "pixels=2048", "train.steps=2", "train.batch_size=1"]
     assert cli("depth", "--data", data, "--out", data / "depth", *quick)[0] == 0
     assert (data / "depth/front/train_13.png").is_file()
     assert set(open_dataset(data).scenes) == {"train", "val"}, "depth labels are no recording"
