@@ -15,5 +15,5 @@ demo: .venv/.installed
 
 .venv/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e ".[nuscenes,ncnn,dev]"
+	$(BIN)/pip install --quiet -e ".[nuscenes,bags,ncnn,dev]"
 	touch $@

@@ -35,7 +35,6 @@ def command(
 
     with Output(rig, overwrite=overwrite) as output:
         dataset = open_input(output, source, load_rig(rig))
-        output.inputs.add(*dataset.frame(0).rig.mask_files)
         findings = check(dataset, output.file(out, CHECK_PICTURE), frame, trust_rig)
 
     notes = list(findings.notes)

@@ -44,13 +44,13 @@ def guard_clip(inputs: Inputs, path: Path, clip: Clip) -> None:
 
 def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
     """Its files, and the places where more cameras, frames, labels or settings would be found."""
-    inputs.add(dataset.root)
+    inputs.add(dataset.root, *dataset.frame(0).rig.mask_files)
     input_files = getattr(dataset, "input_files", None)
-    if isinstance(dataset, Recordings):
+    if callable(input_files):
+        _guard_listed(inputs, dataset, list(map(Path, input_files())))
+    elif isinstance(dataset, Recordings):
         for recording in dataset.recordings:
             _guard_recording(inputs, recording)
-    elif callable(input_files):
-        _guard_listed(inputs, dataset, list(map(Path, input_files())))
     elif isinstance(dataset, NuScenes):
         _, firsts = np.unique(dataset.scenes, return_index=True)
         folders = {file.parent for index in firsts for file in dataset.frame(index).image_files}

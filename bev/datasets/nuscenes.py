@@ -63,10 +63,10 @@ class NuScenes(Dataset):
         self._clock = KeyframeClock(self._tables.times, self.scenes)
         as_spelt = self._tables.category_names.tolist()
         self._category_names = np.array([standard_category(name) for name in as_spelt], str)
-        # nuScenes' tables cannot hold lens distortion; a rig file beside them can.
+        # nuScenes' tables cannot hold lens distortion or masks; a rig file beside them can.
         rig_file = root / "rig.yaml"
         rig = Rig.load(rig_file) if rig_file.is_file() else {}
-        self._lenses = {name: camera.lens for name, camera in rig.items()}
+        self._given = dict(rig)
         self._cameras: dict[tuple[int, int, int], Camera] = {}
         self._maps: dict[str, CityMap] = {}
         if not quiet:
@@ -216,9 +216,13 @@ class NuScenes(Dataset):
         with concerning(f"{self._folder / 'calibrated_sensor.json'}: {channel}"):
             distortion = tuple(tables.distortions[calibration])
             stated_lens = make_lens("radtan", distortion) if any(distortion) else PINHOLE
-            lens = self._lenses.get(channel, stated_lens)
+            given = self._given.get(channel)
+            lens = given.lens if given else stated_lens
+            mask = None
+            if given and given.mask:
+                mask = given.mask if given.size == size else given.resized(size).mask
             ego_from_camera = _matrices(tables.mounts[calibration])
-            return Camera(size, tables.intrinsics[calibration], ego_from_camera, lens)
+            return Camera(size, tables.intrinsics[calibration], ego_from_camera, lens, mask)
 
     def _map(self, location: str) -> CityMap:
         if location not in self._maps:

@@ -49,8 +49,8 @@ class Recordings(Dataset):
 
     def annotations(self, index: int) -> Annotations:
         if not self._has_reported_categories:
+            self._has_reported_categories = True  # first: one broken file must not fail every frame
             self._report_own_categories()
-            self._has_reported_categories = True
         boxes = self._boxes(index)
         frame = self.frame(index)
         if boxes is not None and frame.has_pose:
@@ -120,7 +120,7 @@ class Recording:
         sources = camera_sources(path, rig)
         with concerning(path):
             shots = match_shots(sources)
-        _report_missing_images(path, shots, list(sources))
+        report_missing_images(path, shots, list(sources))
         file = _poses_file(path)
         poses = read_shot_poses(file, shots, rig) if file else ShotPoses.unknown(shots)
         return cls(path, rig, rig, shots, poses)
@@ -242,7 +242,7 @@ def _poses_file(folder: Path) -> Path | None:
     return files[0] if files else None
 
 
-def _report_missing_images(path: Path, shots: list[Shot], cameras: list[str]) -> None:
+def report_missing_images(path: Path, shots: list[Shot], cameras: list[str]) -> None:
     gaps = []
     for camera in cameras:
         lacking = [camera not in shot.images for shot in shots]

@@ -155,7 +155,7 @@ def _decode(path: Path, shrink: int) -> tuple[Array, int]:
             is_plain = header is not None and header.mode not in ("F", "I")
             colour = cv2.IMREAD_COLOR if is_plain else cv2.IMREAD_ANYCOLOR
             stored = decode(content, colour | cv2.IMREAD_ANYDEPTH)
-            bgr = _checked(_to_8_bits(stored, stated_white(content, header)))
+            bgr = _checked(to_8_bits(stored, stated_white(content, header)))
     return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), shrunk
 
 
@@ -167,10 +167,10 @@ def _from_pillow(image: Image.Image, upright: bool = False) -> Array:
         pixels = np.array(image if is_deep else image.convert("RGBA"))
     except _PILLOW_ERRORS:
         raise InputError(_DAMAGED) from None
-    return _checked(_to_8_bits(pixels))
+    return _checked(to_8_bits(pixels))
 
 
-def _to_8_bits(image: Array, white: int | None = None) -> Array:
+def to_8_bits(image: Array, white: int | None = None) -> Array:
     """`white` is the largest value, if the file states it."""
     if image.dtype == np.uint8:
         return image

@@ -11,6 +11,7 @@ from torch import Tensor
 from bev.arrays import Array
 from bev.datasets.dataset import Dataset
 from bev.datasets.depth_labels import DepthLabels
+from bev.datasets.ignored import marked_cells
 from bev.datasets.labels import PROTOCOLS, with_sources_in
 from bev.liftsplat.augment import AugmentedViews, augmented_views
 from bev.liftsplat.frustum import SplatTable
@@ -117,7 +118,11 @@ class Samples:
             replace(entry, categories=()) if entry.name in rasters else entry
             for entry in labelled.table
         )
-        depths, classes = pixel_labels(frustums, labelled.boxes, labelled.labels, table, depths)
+        marked = marked_cells(labelled.annotations, labelled.grid, labelled.grid_from_ego)
+        view = labelled.annotations.view
+        depths, classes = pixel_labels(
+            frustums, labelled.boxes, labelled.labels, table, depths, marked, view
+        )
         return {"depths": depths, "classes": classes}
 
     @staticmethod

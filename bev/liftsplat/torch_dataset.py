@@ -131,12 +131,13 @@ class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
         }
 
     def _boxes(self, boxes: Boxes | None) -> dict[str, Array]:
-        """Those of any class whose centre is on the grid."""
+        """Those of any class whose centre is on the grid, but the ignored ones."""
         numbers = np.zeros((self._most_boxes, _BOX_NUMBERS), np.float32)
         classes = np.zeros((self._most_boxes, len(self._table)), bool)
         if boxes is not None and len(boxes):
             members = np.stack([entry.covers(boxes.categories) for entry in self._table], axis=1)
             kept = members.any(axis=1) & (self.grid.cells(boxes.centres) < self.grid.count)
+            kept &= ~boxes.ignored
             columns = boxes.centres, boxes.sizes, boxes.yaws, boxes.velocities[:, :2]
             numbers[: kept.sum()] = np.column_stack(columns)[kept]
             classes[: kept.sum()] = members[kept]

@@ -110,7 +110,7 @@ def fit_video(
     poses = make_pose(poses[:, :3, :3], poses[:, :3, 3] * (metres or 1))
 
     report = geometry_report(camera, poses, scene, priors) | {"steps": effort.steps}
-    write_trajectory(run.folder / "trajectory.txt", poses, clip.times)
+    write_trajectory(run.folder / "trajectory.txt", poses, clip.times, in_metres=bool(metres))
     if report["intrinsics"] != "undetermined":
         write_camera(run.folder / "camera.yaml", camera, priors.height, ground)
     write_depths(DepthModel(task.depth_net, metadata), clip, run.folder)

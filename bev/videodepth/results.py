@@ -66,9 +66,11 @@ def geometry_report(
     }
 
 
-def write_trajectory(path: Path, poses: Array, times: Array | None) -> None:
+def write_trajectory(path: Path, poses: Array, times: Array | None, in_metres: bool = True) -> None:
     """In TUM's format. Without `times`, a frame's time is its number."""
     lines = ["# timestamp tx ty tz qx qy qz qw"]
+    if not in_metres:
+        lines.append("# scale: none")  # so that a recording does not take it for its poses
     for seconds, pose in zip(range(len(poses)) if times is None else times, poses, strict=True):
         w, x, y, z = quaternion_wxyz(pose)
         lines.append(" ".join(f"{value:.6f}" for value in (seconds, *pose[:3, 3], x, y, z, w)))

@@ -198,6 +198,15 @@ def test_a_stereo_pair_shares_a_frame_and_rectified_images_go_by_p(path):
     assert_posed(rig["right"], FRONT.ego_from_camera @ planar_pose(0.2, 0, 0.0))
 
 
+def test_a_right_camera_alone_is_not_put_in_the_lefts_place(path):
+    projection = np.array([25.0, 0, 15, -5, 0, 25, 12, 0, 0, 0, 1, 0])
+    with bag_writer(path) as bag:
+        add_links(bag, ("base_link", "left_optical", FRONT.ego_from_camera))
+        add_camera(bag, "right", "left_optical", topic="image_rect", p=projection)
+    with pytest.raises(InputError, match="its P has a baseline"):
+        open_dataset(path)
+
+
 def test_a_camera_is_one_however_it_is_published_and_depth_is_none(path):
     with bag_writer(path) as bag:
         add_front(bag, camera=DISTORTED)

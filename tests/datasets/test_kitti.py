@@ -14,6 +14,9 @@ from bev.errors import InputError
 from bev.geometry.grid import Grid
 from bev.geometry.poses import invert
 from bev.geometry.stock_rigs import ring_rig
+from bev.liftsplat.config import load_config
+from bev.liftsplat.metadata import ModelMetadata
+from bev.liftsplat.samples import Samples
 from bev.structures.classes import class_table
 from bev.structures.frame import IGNORED
 
@@ -274,6 +277,19 @@ def test_a_damaged_file_is_named(drive, objects, tmp_path, file, old, new, messa
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InputError, match=f"{path.name}.*{message}"):
         open_dataset(tmp_path / file.split("/")[0]).annotations(0)
+
+
+def test_dont_care_pixels_teach_nothing(objects):
+    whole_picture = "DontCare -1 -1 -10 -1 -1 310 94 -1 -1 -1 -1000 -1000 -1000 -10"
+    write(objects / "training/label_2/000001.txt", f"{LABELS}{whole_picture}")
+    dataset = open_dataset(objects)
+    metadata = ModelMetadata(load_config("fast", ["classes=car"]), dataset.frame(0).rig, "")
+    samples = Samples(dataset, np.arange(2), metadata)
+    plain, covered = (
+        samples.draw(index, np.random.default_rng(0)).targets["lift"]["classes"] for index in (0, 1)
+    )
+    assert (covered == 1).sum() == (plain == 1).sum() > 0
+    assert (covered == 0).sum() < 0.05 * (plain == 0).sum()
 
 
 def test_it_trains_and_scores(objects, cli, tmp_path):

@@ -38,10 +38,12 @@ def test_a_level_camera_sees_its_wedge_wherever_the_vehicle_was(fov, yaw, x, shi
     )
     offsets = (points[:, 0] + 1j * points[:, 1]).reshape(GRID.shape)
     distance = np.abs(offsets)
-    inside_the_edge = (np.radians(fov / 2) - np.abs(np.angle(offsets))) * distance
+    covered = 100 if 100 < fov < 111 else fov  # so little more than a view gets no second one
+    inside_the_edge = (np.radians(covered / 2) - np.abs(np.angle(offsets))) * distance
     slack = 0.5 + 0.01 * distance
     assert seen[(inside_the_edge > slack) & (distance > 4.5) & (distance < 43.5)].all()
-    assert not seen[(inside_the_edge < -0.5) | (distance < 3.5) | (distance > 44.5)].any()
+    outside_the_image = (np.abs(np.angle(offsets)) - np.radians(fov / 2)) * distance
+    assert not seen[(outside_the_image > 0.5) | (distance < 3.5) | (distance > 44.5)].any()
     assert blind[distance < 3.5].all() and not blind[(distance > 4.5) | seen].any()
 
 

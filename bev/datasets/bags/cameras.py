@@ -19,6 +19,7 @@ from bev.geometry.poses import IDENTITY, invert, make_pose
 from bev.geometry.rig import Rig
 
 _SAME_PLACE = 0.005  # metres
+_FIRST_OF_A_PAIR = ("left", "infra1", "fisheye1", "cam0")
 _GIVE_A_RIG = "make a rig file from your calibration with `bev rig`, and give it as --rig"
 
 
@@ -104,10 +105,20 @@ def _cameras(contents: Contents) -> list[BagCamera]:
         if len(kept) > 1 and not _spread_stereo(kept):
             for each in kept:
                 each.why_unplaced = f"they all name one frame, '{frame_id}'"
+        elif len(kept) == 1 and _names_its_partners_frame(kept[0]):
+            kept[0].why_unplaced = f"its P has a baseline, and '{frame_id}' may be its partner's"
         else:
             _place(contents, base, kept)
         placed += kept
     return placed
+
+
+def _names_its_partners_frame(camera: BagCamera) -> bool:
+    """A stereo pair's second camera may name the first's frame. Alone, nothing shows that."""
+    frame_id = camera.frame_id.lower()
+    topic = camera.topic.name.lower()
+    is_firsts_frame = any(word in frame_id and word not in topic for word in _FIRST_OF_A_PAIR)
+    return is_firsts_frame and bool(_offset(camera.info).any())
 
 
 def _calibrated(contents: Contents) -> list[BagCamera]:

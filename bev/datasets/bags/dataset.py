@@ -16,7 +16,7 @@ from bev.datasets.bags.pairing import pair_images
 from bev.datasets.bags.poses import shot_poses
 from bev.datasets.bags.settings import settings_files
 from bev.datasets.bags.topics import topics_of_rig
-from bev.datasets.recordings import Recording, Recordings, _report_missing_images
+from bev.datasets.recordings import Recording, Recordings, report_missing_images
 from bev.errors import InputError, concerning, notice
 from bev.geometry.rig import Rig
 
@@ -62,7 +62,7 @@ class Bag(Recording):
                 _report_double_undistortion(contents, rig, topics)
             shots = pair_images(contents, topics)
             poses = shot_poses(contents, shots)
-        _report_missing_images(path, shots, list(topics))
+        report_missing_images(path, shots, list(topics))
         folder = path if path.is_dir() else path.with_suffix("")
         return cls(folder, rig, rig.subset(topics), shots, poses)
 

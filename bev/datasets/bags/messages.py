@@ -13,7 +13,7 @@ from bev.arrays import Array
 from bev.calibration.ros import camera_from_info
 from bev.errors import InputError
 from bev.geometry.camera import Camera
-from bev.io.images import _to_8_bits, decode
+from bev.io.images import decode, to_8_bits
 
 NANOSECONDS = 10**9  # in a second
 
@@ -83,7 +83,7 @@ def image_to_rgb(image: Any, bits: int | None = None) -> Array:
     if bits and pixels.dtype == np.uint16:
         pixels = np.minimum(pixels >> (bits - 8), 255).astype(np.uint8)
     try:
-        pixels = _to_8_bits(pixels)
+        pixels = to_8_bits(pixels)
     except InputError as error:
         raise InputError(f"{error}, or state its `bits` in the bag's settings (BAG.yaml)") from None
     return pixels.copy() if conversion is None else cv2.cvtColor(pixels, conversion)
