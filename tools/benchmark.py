@@ -56,7 +56,8 @@ from bev.memory import keep_freed_memory
 from bev.training.run import Run
 
 keep_freed_memory()
-overrides = "train.steps=80 train.batch_size={batch} train.device=cpu data.train_split=all"
+overrides = "train.steps=80 train.batch_size={batch} train.device=cpu"
+overrides += " data.train_split=all data.val_split=none"
 config = load_config("fast", overrides.split())
 answer = train(config, open_dataset({data!r}), Run(Path({run!r})))
 """

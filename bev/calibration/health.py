@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -64,7 +65,13 @@ class Thumbnail:
 
     def change_since(self, earlier: "Thumbnail") -> float:
         """The change that half of the picture exceeds, which passing traffic does not make."""
-        return _median_change(self.blocks, earlier.blocks)
+        return _change_between(self, earlier)
+
+
+@lru_cache(maxsize=256)
+def _change_between(picture: Thumbnail, earlier: Thumbnail) -> float:
+    """Kept, since each camera asks the same of all the others."""
+    return _median_change(picture.blocks, earlier.blocks)
 
 
 def _shows_a_night_scene(blocks: Array, contrast: float) -> bool:

@@ -47,34 +47,38 @@ def swapped_cameras(miniatures: Mapping[str, Array], rig: Rig) -> tuple[str, ...
     mismatches = np.stack([_mismatches(colours, overlap.pixels) for overlap in overlaps])
     log_mismatches = np.log(mismatches + _MISMATCH_FLOOR)
 
-    # Which picture each side of each overlap would show, after each swap.
-    places = np.array([overlap.cameras for overlap in overlaps]).T  # (2, overlaps)
-    swaps = np.array(list(combinations(range(len(names)), 2)))  # (swaps, 2)
-    one, other = swaps.T[..., None, None]
-    shown = np.where(places == one, other, places)  # (swaps, 2, overlaps)
-    shown = np.where(places == other, one, shown)
-
     # The geometric mean of the mismatch, over the overlaps that a swap changes.
-    changed = (shown != places).any(axis=1)  # (swaps, overlaps)
-    changed_counts = changed.sum(axis=1)
-    weights = changed / changed_counts[:, None].clip(1)
+    places, swaps, shown, weights = _swaps(tuple(each.cameras for each in overlaps), len(names))
     each = np.arange(len(overlaps))
     before = np.exp(weights @ log_mismatches[each, places[0], places[1]])  # (swaps,)
     after = np.exp((weights * log_mismatches[each, shown[:, 0], shown[:, 1]]).sum(axis=1))
 
-    is_credible = (changed_counts >= _LEAST_OVERLAPS) & (after < _MOST_MISMATCH)
+    is_credible = (np.count_nonzero(weights, axis=1) >= _LEAST_OVERLAPS) & (after < _MOST_MISMATCH)
     ratios = np.where(is_credible, after / before, np.inf)
     if ratios.min() >= _MOST_RATIO:
         return ()
     return tuple(names[index] for index in swaps[ratios.argmin()])
 
 
+@lru_cache(maxsize=16)
+def _swaps(overlaps: tuple[tuple[int, int], ...], cameras: int) -> tuple[Array, ...]:
+    """Which picture each side of each overlap shows now, and would show after each swap."""
+    places = np.array(overlaps).T  # (2, overlaps)
+    swaps = np.array(list(combinations(range(cameras), 2)))  # (swaps, 2)
+    one, other = swaps.T[..., None, None]
+    shown = np.where(places == one, other, places)  # (swaps, 2, overlaps)
+    shown = np.where(places == other, one, shown)
+    changed = (shown != places).any(axis=1)  # (swaps, overlaps)
+    weights = changed / changed.sum(axis=1, keepdims=True).clip(1)
+    return places, swaps, shown, weights
+
+
 def _mismatches(colours: Array, pixels: Array) -> Array:
     """(pictures, pictures): 1 - the normalised cross-correlation, which ignores exposure."""
     samples = colours.take(pixels, axis=1).reshape(len(colours), 2, -1).astype(np.float32)
-    samples -= samples.mean(axis=2, keepdims=True)
-    samples /= np.linalg.norm(samples, axis=2, keepdims=True) + 1e-3
-    return 1 - samples[:, 0] @ samples[:, 1].T
+    samples -= np.einsum("psn->ps", samples)[..., None] / samples.shape[2]
+    lengths = np.sqrt(np.einsum("psn,psn->ps", samples, samples)) + 1e-3
+    return 1 - samples[:, 0] @ samples[:, 1].T / (lengths[:, :1] * lengths[:, 1])
 
 
 @lru_cache(maxsize=16)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from bev.arrays import Array, Size
+from bev.arrays import Array, Size, size_of
 from bev.geometry.camera import Camera, intrinsic_matrix, pixel_grid, resizing
 from bev.geometry.lenses import PINHOLE
 from bev.geometry.poses import mounted
@@ -15,6 +15,7 @@ from bev.geometry.poses import mounted
 _SPARE_WIDTH = 1.1
 USUAL_HORIZON = 0.3  # the share of a view above the horizon, which leaves most of it for the ground
 ORIGINAL_CROP_END = 0.89
+_WHOLE_PIXEL = 1e-6
 INTERPOLATIONS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
 _HEADING_STEP = np.radians(0.25)
 _HEADING_STEPS = 720  # to each side: half a circle
@@ -159,10 +160,13 @@ class Resampler:
         source = source.warped(resizing(1 / shrink, 1 / shrink), source.size)
         self._source = source
         self._maps = None
+        self._crop = None
         if source.lens == PINHOLE and view.lens == PINHOLE:
             # H = K_source R_source^T R_view K_view^-1
             source_from_ray = source.intrinsics @ source.rotation.T
             self._homography = source_from_ray @ view.rotation @ np.linalg.inv(view.intrinsics)
+            if interpolation == "cubic":  # a cubic warp takes many times as long as a resize
+                self._crop = _as_crop(self._homography)
         else:
             self._maps = cv2.convertMaps(self.source_pixels(), None, cv2.CV_16SC2)
 
@@ -175,5 +179,23 @@ class Resampler:
     def __call__(self, image: Array) -> Array:
         if self._maps is not None:
             return cv2.remap(image, *self._maps, self._interpolation)
+        if self._crop is not None:
+            scales, (left, top) = self._crop
+            width, height = self._view.size
+            resized = cv2.resize(image, None, None, *scales, self._interpolation)
+            crop = resized[top : top + height, left : left + width]
+            if size_of(crop) == self._view.size:
+                return crop
         flags = self._interpolation | cv2.WARP_INVERSE_MAP
         return cv2.warpPerspective(image, self._homography, self._view.size, flags=flags)
+
+
+def _as_crop(source_from_view: Array) -> tuple[Array, Array] | None:
+    """The (2,) scales and the (2,) corner, if a view is whole pixels of its resized source."""
+    if (np.diag(source_from_view) <= 0).any():
+        return None
+    scales = 1 / np.diag(source_from_view)[:2]
+    resized_from_view = resizing(*scales) @ source_from_view
+    corner = np.round(resized_from_view[:2, 2]).astype(int)
+    is_crop = np.abs(resized_from_view - intrinsic_matrix(1, 1, *corner)).max() < _WHOLE_PIXEL
+    return (scales, corner) if is_crop and corner.min() >= 0 else None
