@@ -65,6 +65,9 @@ def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
 def _guard_listed(inputs: Inputs, dataset: Dataset, paths: list[Path]) -> None:
     """A new file in or just below a listed folder would be read, if it is like those there."""
     inputs.add(*paths)
+    for path in paths:
+        if not path.exists():  # such as a bag's settings, which would be read once they are there
+            inputs.reserve(path.parent, partial(_is_under, path.name))
     folders = [path for path in paths if path.is_dir() and not _is_home(path, dataset)]
     folders += [inner for folder in folders for inner in folder.iterdir() if inner.is_dir()]
     for folder in folders:
@@ -110,6 +113,10 @@ def _is_in_recording(cameras: set[str], parts: Parts) -> bool:
     if name in cameras:
         return len(parts) <= 2
     return Path(name).stem in cameras and Path(name).suffix in {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES}
+
+
+def _is_under(name: str, parts: Parts) -> bool:
+    return parts[0] == name
 
 
 def _has_suffix(suffixes: Collection[str], parts: Parts) -> bool:

@@ -207,6 +207,13 @@ def test_a_right_camera_alone_is_not_put_in_the_lefts_place(path):
         open_dataset(path)
 
 
+def test_no_output_takes_the_name_of_a_bags_settings(cli, tmp_path):
+    with bag_writer(path := tmp_path / "drive.mcap") as bag:
+        add_front(bag)
+    assert "would be read as data" in cli("rig", path, "--out", f"{path}.yaml")[1]
+    assert cli("rig", path, "--out", tmp_path / "rig.yaml")[0] == 0
+
+
 def test_a_camera_is_one_however_it_is_published_and_depth_is_none(path):
     with bag_writer(path) as bag:
         add_front(bag, camera=DISTORTED)
