@@ -61,7 +61,7 @@ def command(
     if protocol:
         find_protocol(protocol)
 
-    own_parts: list[str | None] = list(parts or [None])
+    own_parts: list[str | None] = [*parts] if parts else [None]
     if len(own_parts) == 1:
         own_parts *= len(weights)
     if len(own_parts) != len(weights):
