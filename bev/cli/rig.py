@@ -76,6 +76,7 @@ def _recorded_cameras(output: "Output", sources: list[Path]) -> "list[PartialCam
     from bev.calibration.partial_camera import cameras_of
     from bev.datasets.bags import bag_cameras, find_bags
     from bev.datasets.bags.settings import settings_files
+    from bev.datasets.guards import guard_names
     from bev.io.user_code import names_code
     from bev.io.video import VIDEO_SUFFIXES
 
@@ -84,7 +85,7 @@ def _recorded_cameras(output: "Output", sources: list[Path]) -> "list[PartialCam
     source = sources[0]
     if bags := find_bags(source):  # they do not open as a dataset until each camera is placed
         for bag in bags:
-            output.inputs.add(bag, *settings_files(bag))
+            guard_names(output.inputs, bag, *settings_files(bag))
         return bag_cameras(source)
     if source.is_dir() or names_code(source) or source.suffix.lower() in VIDEO_SUFFIXES:
         return cameras_of(open_input(output, source).frame(0).rig)

@@ -30,6 +30,14 @@ def guard_frames(inputs: Inputs, *paths: Path | None) -> None:
             inputs.add(path)
 
 
+def guard_names(inputs: Inputs, *paths: Path) -> None:
+    """Each is an input, or would be read as one if it were there, as a bag's settings are."""
+    inputs.add(*paths)
+    for path in paths:
+        if not path.exists():
+            inputs.reserve(path.parent, partial(_is_under, path.name))
+
+
 def guard_clip(inputs: Inputs, path: Path, clip: Clip) -> None:
     """The frames may lie in a subfolder; an image in `path` itself would be read in their place."""
     if clip.source:
@@ -64,10 +72,7 @@ def guard_dataset(inputs: Inputs, dataset: Dataset) -> None:
 
 def _guard_listed(inputs: Inputs, dataset: Dataset, paths: list[Path]) -> None:
     """A new file in or just below a listed folder would be read, if it is like those there."""
-    inputs.add(*paths)
-    for path in paths:
-        if not path.exists():  # such as a bag's settings, which would be read once they are there
-            inputs.reserve(path.parent, partial(_is_under, path.name))
+    guard_names(inputs, *paths)
     folders = [path for path in paths if path.is_dir() and not _is_home(path, dataset)]
     folders += [inner for folder in folders for inner in folder.iterdir() if inner.is_dir()]
     for folder in folders:

@@ -401,10 +401,10 @@ def test_a_collection_is_indexed_once_and_again_when_it_grows(collection, tmp_pa
 def test_the_index_does_not_outlive_its_reader_or_the_class_table(tmp_path, monkeypatch):
     monkeypatch.setattr(table_cache, "_WORTH_CACHING", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    root = write(tmp_path / "data/annotation", make_tables(categories=["tram"]))
-    assert open_dataset(root).categories(np.arange(6)) == {"tram"}
-    monkeypatch.setattr("bev.structures.classes._CATEGORIES", {"tram": "vehicle.tram"})
-    assert open_dataset(root).categories(np.arange(6)) == {"vehicle.tram"}
+    root = write(tmp_path / "data/annotation", make_tables(categories=["hovercraft"]))
+    assert open_dataset(root).categories(np.arange(6)) == {"hovercraft"}
+    monkeypatch.setattr("bev.structures.classes._CATEGORIES", {"hovercraft": "vehicle.hovercraft"})
+    assert open_dataset(root).categories(np.arange(6)) == {"vehicle.hovercraft"}
     before = list(tmp_path.glob("cache/bev/*/*"))
     monkeypatch.setattr(table_cache, "_READERS", (*table_cache._READERS, pickle))
     open_dataset(root)
